@@ -13,7 +13,7 @@ from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.numerics.glm.neighbourhood import Adds, Neighbourhood, TrialPoints, dual_bound, predict
 from pareback.numerics.glm.newton import Model
 
-_MOST_ITERATIONS = 30
+_MOST_ITERATIONS = 80
 #: Further from the parent's predictor than this, its Hessian can no longer vouch for a value.
 _MOST_DRIFT = 25.0
 #: Predictions have converged when the next step can move none of them further than this.

@@ -8,7 +8,7 @@ import numpy as np
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.protocol import Cutoff, Need, first_lowest
-from pareback.numerics.glm.descent import settle_values
+from pareback.numerics.glm.descent import Hopeless, settle_values
 from pareback.numerics.glm.neighbourhood import Fitted, Neighbourhood, TrialPoints
 
 #: Gives the fit of one of some candidates, by its place among them. Only the fits that are asked for are made.
@@ -96,11 +96,8 @@ class BoundPruner:
         def prune(at: IntArray, bounds: FloatArray, *_: object) -> None:
             self.prune(group.candidates[at], bounds)
 
-        def hopeless(at: IntArray, bounds: FloatArray) -> BoolArray:
-            return self._hopeless(group.candidates[at], bounds)
-
         if group.at.size and (left := self._survivors(group, group.at, group.near.lower_bounds(group.at))).size:
-            prune(*settle_values(group.near, left, prune, hopeless))
+            prune(*settle_values(group.near, left, prune, self._hopeless_in(group)))
 
     def refit(self, candidates: IntArray) -> None:
         """Give each of these a fit of its own."""
@@ -120,6 +117,9 @@ class BoundPruner:
     def _hopeless(self, candidates: IntArray, bounds: FloatArray) -> BoolArray:
         return self._field.keys(candidates, bounds) > self._cutoff.limit
 
+    def _hopeless_in(self, group: CandidateBatch) -> Hopeless:
+        return lambda at, bounds: self._hopeless(group.candidates[at], bounds)
+
     def _survivors(self, group: CandidateBatch, at: IntArray, bounds: FloatArray) -> IntArray:
         return at[self.prune(group.candidates[at], bounds)]
 
@@ -133,9 +133,6 @@ class BoundPruner:
             return
         near, likelihood = group.near, group.near.parent.model.likelihood
 
-        def hopeless(some: IntArray, bounds: FloatArray) -> BoolArray:
-            return self._hopeless(group.candidates[some], bounds)
-
         def report(some: IntArray, values: FloatArray, trial: TrialPoints, rows: IntArray) -> None:
             if not likelihood.bounded:
                 self._above_trusted += group.candidates[some[values >= self._trusted[1]]].tolist()
@@ -144,7 +141,7 @@ class BoundPruner:
             self._accept(group.candidates[some], values, lambda place: near.fitted(trial, rows[place], some[place]))
 
         prunes = likelihood.bounded and self._cutoff.limit < math.inf
-        unsolved, bounds = settle_values(near, at, report, hopeless if prunes else None, self._tighten)
+        unsolved, bounds = settle_values(near, at, report, self._hopeless_in(group) if prunes else None, self._tighten)
         if unsolved.size:
             candidates, far = group.candidates[unsolved], np.isnan(bounds)
             self.give_up(candidates[~far], bounds[~far])

@@ -95,18 +95,23 @@ class FoldRows:
         self.count = len(self.positions)
         fits = self.count * task.X.shape[1] * len(task.folds) <= max(KEPT_CELLS, 1.5 * task.X.size)
         fits &= not sparse.issparse(task.X)
-        self._kept = self._standardised(task.X[self.positions], slice(None)) if fits else None
+        self._kept = self._standardised(task.X[self.positions].T, slice(None)) if fits else None
 
     @property
     def positions(self) -> IntArray:
         return self._task.folds.train(self._fold) if self._train else self._task.folds.tests[self._fold]
 
+    @cached_property
+    def entries(self) -> Any:
+        """These rows of a sparse `X`, not standardised, as a CSR array with a row for each column."""
+        return sparse.csr_array(self._task.X[self.positions].T)
+
     def __getitem__(self, columns: IntArray) -> FloatArray:
         """A copy of these columns, of shape (*columns.shape, rows)."""
         if self._kept is not None:
             return self._kept.take(columns, axis=0)
-        flat, rows, X = columns.ravel(), self.positions, self._task.X
-        block = cast(Any, X)[:, flat][rows].toarray(order="F") if sparse.issparse(X) else X[np.ix_(rows, flat)]
+        flat, X = columns.ravel(), self._task.X
+        block = self.entries[flat].toarray() if sparse.issparse(X) else X[np.ix_(self.positions, flat)].T
         return self._standardised(block, flat).reshape(*columns.shape, self.count)
 
     def design(self, constant: float, columns: IntArray) -> FloatArray:
@@ -128,9 +133,9 @@ class FoldRows:
         return values
 
     def _standardised(self, block: FloatArray, columns: IntArray | slice) -> FloatArray:
-        block -= self._centre[columns]
-        block *= self._factor[columns]
-        return np.ascontiguousarray(block.T)
+        block -= self._centre[columns, None]
+        block *= self._factor[columns, None]
+        return np.ascontiguousarray(block)
 
 
 class ClassMoments(NamedTuple):

@@ -130,11 +130,6 @@ class FoldProblem:
             sound = fit.converged and not fit.separated
         return (fit, test) if sound else None
 
-    @cached_property
-    def train_entries(self) -> Any:
-        """The training rows of a sparse `X`, as a CSR array with a row for each column."""
-        return sparse.csr_array(self.task.X[self.train.positions].T)
-
     def unscaled(self, coefficients: FloatArray) -> FloatArray:
         """From a fit of all the columns, each equation's intercept and slopes in the data's own units."""
         by_equation = coefficients.reshape(len(self._factor) + 1, -1).T
@@ -215,7 +210,7 @@ class _LogisticSolution(FoldSolution):
         if metric.by_label and not len(self.columns):  # The others all get one class, which may be either.
             decisions, hoped = 0 * decisions, self._losses_of(np.multiply.outer([1, -1], test)).min()
         else:
-            distances = sparse_distances(self._fit, problem.train_entries, problem.given_ridge)
+            distances = sparse_distances(self._fit, problem.train.entries, problem.given_ridge)
             # Rounded up to a few values, so that many columns share a score.
             levels, level_of = np.unique(np.exp2(np.ceil(3 * np.log2(distances.clip(1e-3))) / 3), return_inverse=True)
             # A little more covers rounding, and parts equal rows by more than a tie, as `tied_gain` assumes.

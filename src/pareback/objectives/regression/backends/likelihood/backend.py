@@ -165,15 +165,13 @@ class LikelihoodState(State):
 
     def __init__(self, scoring: LikelihoodScoring, mask: BoolArray, model: Submodel) -> None:
         self._scoring = scoring
-        #: See `LikelihoodScan.leaps`.
-        self._leaps: dict[int, FloatArray] = {}
         self._stand_on(mask, model)
 
     def scan(self, direction: Direction, units: IntArray, need: Need = BEST) -> Scan:
-        moves = LikelihoodScan(self._scoring, self._mask, self._model, direction, units, self._leaps)
+        moves = LikelihoodScan(self._scoring, self._mask, self._model, direction, units)
         with self._scoring.data.threads(len(self._model.span.kept)):
             scan = moves.price(need)
-        self._warm, self._leaps = self._warm | moves.warm, moves.leaps
+        self._warm = self._warm | moves.warm
         return scan
 
     def apply(self, direction: Direction, unit: int) -> None:

@@ -19,9 +19,6 @@ from pareback.objectives.regression.criteria import chi2_log_p, f_log_p
 
 #: The test that needs no fit but the present one.
 _FROM_HERE = {DROP: "wald", ADD: "score"}
-#: An add of so few coefficients is quick to fit again, unless it separates some rows, and not worth a stored predictor.
-_FEW = 3
-_KEPT_CELLS = 1 << 25
 #: The `tighten` of a candidate that needs only its value. Most of the gain that it has left is estimated and counted.
 _LOOSELY = 10.0
 #: At a rival maximum, an add is assumed to gain at most this factor of what it gains here, plus the margin.
@@ -94,13 +91,7 @@ class LikelihoodScan:
     """One scan, and the `Candidates` of its pruner. Candidates are places in `units`."""
 
     def __init__(
-        self,
-        scoring: LikelihoodScoring,
-        mask: BoolArray,
-        model: Submodel,
-        direction: Direction,
-        units: IntArray,
-        leaps: dict[int, FloatArray] | None = None,
+        self, scoring: LikelihoodScoring, mask: BoolArray, model: Submodel, direction: Direction, units: IntArray
     ) -> None:
         self._scoring, self._mask, self._model = scoring, mask, model
         self._direction, self._units, self._members = direction, units, scoring.members.take(units)
@@ -112,9 +103,6 @@ class LikelihoodScan:
         self._statistics = np.zeros(len(units)) if self._test == _FROM_HERE[direction.opposite] else None
         #: The fit after the best move, by its unit.
         self.warm: dict[int, Fitted] = {}
-        #: By unit, how the predictor changed when an add last needed a fit of its own, from this model or one before.
-        #: A factor with rare levels needs one at every step, and changes it in much the same way each time.
-        self.leaps = dict(leaps or {})
         self.tick = scoring.context.tick
 
     def price(self, need: Need) -> Scan:
@@ -163,16 +151,7 @@ class LikelihoodScan:
                 self._fit(candidate, fits(place))
 
     def refit(self, candidate: int) -> tuple[float, FloatArray]:
-        unit, here = self._units.item(candidate), self._model.predictor
-        model = self._fit(candidate, here + self.leaps.get(unit, 0.0) if self._direction is ADD else here)
-        slow = model.rank > self._model.rank + _FEW or (model.solution.separated and not model.solution.perfect)
-        if (
-            self._direction is ADD
-            and not math.isnan(model.value)
-            and slow
-            and len(self.leaps) * here.size < _KEPT_CELLS
-        ):
-            self.leaps[unit] = model.predictor - here
+        model = self._fit(candidate, self._model.predictor)
         return model.value, model.predictor
 
     def _pruner(self, need: Need) -> BoundPruner:
