@@ -12,8 +12,7 @@ from pareback.core.units import Groups, Names
 from pareback.data.limits import refusing_memory_errors
 from pareback.engine.budget import Stop
 from pareback.engine.conclusion import conclude
-from pareback.engine.options import Costs, Options, Size
-from pareback.engine.plan import Plan, make_plan
+from pareback.engine.plan import Costs, Options, Plan, Size, make_plan
 from pareback.engine.problem import AnyProblem, Objective, Problem
 from pareback.engine.progress import ProgressReading
 from pareback.engine.resources import Resources

@@ -18,7 +18,7 @@ from pareback.core.arrays import BoolArray, Feature
 from pareback.core.errors import InputError, counted, listing, one_of, real_number, whole_number
 from pareback.core.files import PathLike
 from pareback.core.units import Groups, Names, Units
-from pareback.engine.options import Costs, Options, Size
+from pareback.engine.plan import Costs, Options, Size
 from pareback.engine.run import Search
 from pareback.objectives.cross_validated.estimators import is_composite, is_estimator
 from pareback.objectives.cross_validated.objective import CrossValidated

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import pareback as pb
 from pareback.cli import searching
 from pareback.cli.main import main
-from pareback.engine.options import Options
+from pareback.engine.plan import Options
 from pareback.objectives.cross_validated.presets import MODELS
 from pareback.objectives.regression.families.registry import FAMILIES, LINKS
 from pareback.searches.catalogue import SEARCHES

@@ -23,7 +23,7 @@ from toys import folded, launch, logged, note, story, wait_for
 import pareback as pb
 from pareback.engine import run as replay
 from pareback.engine.checkpoint.journal import Journal, database_uri
-from pareback.engine.options import Options
+from pareback.engine.plan import Options
 from pareback.engine.resources import Resources
 from pareback.engine.resuming import attach
 

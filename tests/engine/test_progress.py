@@ -8,7 +8,7 @@ from toys import folded, launch, wait_for
 
 import pareback as pb
 from pareback.engine import progress
-from pareback.engine.options import Options
+from pareback.engine.plan import Options
 from pareback.engine.progress import ProgressReading, bar
 from pareback.engine.resources import Resources
 

@@ -13,8 +13,8 @@ import pytest
 from toys import folded, launch, logged, note, story, wait_for
 
 import pareback as pb
-from pareback.engine.options import Options
 from pareback.engine.parallel import workers
+from pareback.engine.plan import Options
 from pareback.engine.resources import Resources
 
 pytestmark = pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")

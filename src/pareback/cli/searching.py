@@ -13,7 +13,7 @@ from pareback.cli.spelling import as_flags
 from pareback.core.errors import InputError
 from pareback.core.files import check_writable, printing
 from pareback.core.text import printable
-from pareback.engine.options import Options
+from pareback.engine.plan import Options
 from pareback.engine.problem import Problem
 from pareback.engine.run import Search
 from pareback.results.result import Result, SearchInterrupted

@@ -12,6 +12,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import insort
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
 from typing import NamedTuple, Self
@@ -93,7 +94,7 @@ EVERY = Need(top=2**31)
 class Cutoff:
     """What a `Need` rules out, given the exact losses that one scan has found so far.
 
-    A candidate may be pruned if a proven lower bound on its loss is above `limit`. `scale` is as for `ties.slack`.
+    A candidate may be pruned if a proven lower bound on its loss is above `limit`. `scale` is as for `slack`.
     """
 
     __slots__ = ("_leaders", "_scale", "_top", "last", "limit")
@@ -152,9 +153,15 @@ class State(ABC):
     def apply(self, direction: Direction, unit: int) -> None:
         """Make a move, whether or not it was scanned."""
 
-    @abstractmethod
     def fork(self) -> Self:
-        """A copy that moves independently."""
+        """A copy that moves independently. It is shallow, so a state whose moves write to its arrays must copy them."""
+        return copy(self)
+
+    def after(self, direction: Direction, unit: int) -> Self:
+        """The state one move on. This one stays as it is."""
+        fork = self.fork()
+        fork.apply(direction, unit)
+        return fork
 
     def standard_error(self) -> float:
         """The folds' sample standard deviation over the root of their number; NaN where there are no folds."""

@@ -141,7 +141,7 @@ class PandasStore(Store):
 
 def as_array(values: Any, what: str) -> NDArray[Any]:
     """`np.asarray`, but masked cells become NaN. An error calls the values `what`."""
-    if isinstance(values, np.ma.MaskedArray):
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         numeric = values.dtype.kind in _NUMERIC
         return np.where(np.ma.getmaskarray(values), np.nan, values.data if numeric else values.data.astype(object))
     try:

@@ -5,9 +5,8 @@ import time
 
 from pareback.core.protocol import DROP, beats, slack
 from pareback.core.trace import Move, Node
-from pareback.engine.options import Options
 from pareback.engine.parallel.workers import Overdue, overdue_at
-from pareback.engine.plan import Plan
+from pareback.engine.plan import Options, Plan
 from pareback.engine.problem import Criterion
 from pareback.results.result import StopReason
 

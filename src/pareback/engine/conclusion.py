@@ -13,7 +13,7 @@ from pareback.core.errors import InputError, counted
 from pareback.core.protocol import DROP, EVERY, Status
 from pareback.core.trace import Node, ScanRecord
 from pareback.core.units import Units
-from pareback.engine.options import Options
+from pareback.engine.plan import Options
 from pareback.engine.run import Run, Search
 from pareback.results.result import Deferred, Result, StopReason
 from pareback.results.steps import LEADING, MANY, CandidateScores, Subset, describe_failure

@@ -1,24 +1,73 @@
-"""Options turned into a plan for one problem: its sizes, its start and the rule that chooses its answer.
+"""A search's options, and their plan for one problem: its sizes, its start and the rule that chooses its answer.
 
 Contradictions are refused here, before any work.
 """
 
 import math
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, FloatArray
+from pareback.core.arrays import BoolArray, Feature, FloatArray
 from pareback.core.errors import InputError, counted, listing, real_number, unknown, whole_number
+from pareback.core.files import PathLike
 from pareback.core.protocol import ADD, DROP, Direction, slack
 from pareback.core.space import FeatureSpace
 from pareback.core.trace import Node
-from pareback.core.units import Units
-from pareback.engine.options import Costs, Options, Size
+from pareback.core.units import Groups, Names, Units
 from pareback.engine.problem import Criterion, Problem
+from pareback.results.steps import Step
+
+Size = int | float | tuple[int | float, int | float] | range
+Costs = Mapping[Feature, float] | Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of a search, as the user gave them. See `pareback.select`."""
+
+    size: Size | None = None
+    choose: str | None = None
+    patience: int | None = None
+    tol: float | None = None
+    keep: Names | None = None
+    start: Names | None = None
+    feature_groups: Groups | None = None
+    costs: Costs | None = None
+    max_cost: float | None = None
+    lazy: bool = False
+    max_evaluations: int | None = None
+    max_seconds: float | None = None
+    n_jobs: int | None = None
+    checkpoint: PathLike | None = None
+    progress: bool | None = None
+    callback: Callable[[Step], object] | None = None
+    #: scikit-learn's reading of `tol`: a move is measured against the last score, not the best.
+    tol_from_last: bool = False
+
+    def __post_init__(self) -> None:
+        for name, least in (("patience", 0), ("max_evaluations", 1)):
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name), least)
+        for name, lowest in (("tol", float("-inf")), ("max_cost", 0.0), ("max_seconds", 0.0)):
+            if getattr(self, name) is not None:
+                real_number(name, getattr(self, name), lowest)
+        if self.n_jobs is not None and (
+            isinstance(self.n_jobs, bool) or not isinstance(self.n_jobs, Integral) or not self.n_jobs
+        ):
+            raise InputError(f"`n_jobs` must be a number of workers, or -1 for one on each core, not {self.n_jobs!r}.")
+        if self.checkpoint is not None and not isinstance(self.checkpoint, str | os.PathLike):
+            raise InputError(f"`checkpoint` must be a file's path, such as 'run.db', not {self.checkpoint!r}.")
+        for name in ("lazy", "progress"):
+            if getattr(self, name) not in (None, True, False):
+                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if self.callback is not None and not callable(self.callback):
+            raise InputError("callback must be a function that takes a step.")
 
 
 class Choice(NamedTuple):
@@ -81,13 +130,10 @@ def _read_choice(choose: str | None, problem: Problem) -> Choice:
 
 
 def _distance(choose: str) -> float:
-    try:
-        distance = float(choose.partition(":")[2])
-    except ValueError:
-        distance = math.nan
-    if not 0 <= distance < math.inf:
-        raise InputError(f"choose={choose!r} needs a distance of 0 or more, as in 'within:0.01'.")
-    return distance
+    with suppress(ValueError):
+        if 0 <= (distance := float(choose.partition(":")[2])) < math.inf:
+            return distance
+    raise InputError(f"choose={choose!r} needs a distance of 0 or more, as in 'within:0.01'.")
 
 
 @dataclass(frozen=True)

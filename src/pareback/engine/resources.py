@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from pareback.core.errors import Notice
-from pareback.engine.options import Options
 from pareback.engine.parallel.work_queue import Job, WorkQueue
 from pareback.engine.parallel.workers import Workers, noting_interrupts
+from pareback.engine.plan import Options
 from pareback.engine.progress import Progress, ProgressReading
 
 if TYPE_CHECKING:  # Only a search with a checkpoint loads SQLite.

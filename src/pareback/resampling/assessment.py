@@ -13,7 +13,7 @@ from pareback.core.protocol import slack
 from pareback.core.text import label, number
 from pareback.engine.observations import Observations, Split
 from pareback.engine.problem import Criterion, Objective, Predictions, RowProblem, Sample
-from pareback.numerics.metrics.validation import CALIBRATION, binary_scores
+from pareback.numerics.metrics.validation import CALIBRATION, binary_scores, mean_where_defined
 from pareback.resampling.outer_folds import outer_folds
 from pareback.resampling.repeat import (
     Metrics,
@@ -22,7 +22,6 @@ from pareback.resampling.repeat import (
     Selection,
     begin,
     curves,
-    mean_where_defined,
     read_metrics,
     warn_of_failures,
 )

@@ -1,6 +1,5 @@
 """What the checks share: one selection run on many sets of rows, the choice of metrics, and curves to plot."""
 
-import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -15,8 +14,7 @@ from pareback.core.errors import InputError, SelectionWarning, counted, one_of, 
 from pareback.core.protocol import State
 from pareback.engine.conclusion import choose
 from pareback.engine.observations import Observations
-from pareback.engine.options import Options
-from pareback.engine.plan import Plan, make_plan
+from pareback.engine.plan import Options, Plan, make_plan
 from pareback.engine.problem import Objective, Problem, RowProblem, Sample
 from pareback.engine.resources import Resources
 from pareback.engine.resuming import attach
@@ -34,7 +32,7 @@ from pareback.selection import explore, inputs_of, prepare, run_search, settle
 RepeatRecord = dict[str, Any]
 #: The options that cannot change an answer.
 _RUNNING = ("n_jobs", "checkpoint", "progress")
-_MOST_BINS, _LEAST_IN_BIN, _ROC_STEPS = 10, 10, 50
+_MOST_CAUSES, _MOST_BINS, _LEAST_IN_BIN, _ROC_STEPS = 5, 10, 10, 50
 
 Metrics = str | Iterable[str] | None
 
@@ -187,8 +185,8 @@ def _attempt(shared: tuple[Callable[[Selection, Any], RepeatRecord], Selection],
         return {"failure": str(error) if isinstance(error, InputError) else describe_failure(error)}
 
 
-def _main_causes(failures: Counter[str], most: int = 5) -> dict[str, int]:
-    main = dict(failures.most_common(most))
+def _main_causes(failures: Counter[str]) -> dict[str, int]:
+    main = dict(failures.most_common(_MOST_CAUSES))
     others = failures.total() - sum(main.values())
     return main | ({"other causes": others} if others else {})
 
@@ -201,11 +199,6 @@ def read_metrics(problem: RowProblem, metrics: Metrics) -> tuple[str, ...]:
     known = list(dict.fromkeys([*usual, problem.metric().name, *problem.other_metrics()]))
     asked = metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
     return tuple(dict.fromkeys(one_of("metric", name, known) for name in asked))
-
-
-def mean_where_defined(values: Sequence[float]) -> float:
-    defined = [value for value in values if not math.isnan(value)]
-    return sum(defined) / len(defined) if defined else math.nan
 
 
 def curves(sample: Sample, predicted: FloatArray | None, n_rows: int) -> Curves:

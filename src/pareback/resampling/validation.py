@@ -6,17 +6,8 @@ from typing import Any
 
 from pareback.core.errors import InputError
 from pareback.engine.problem import Objective, RowProblem
-from pareback.numerics.metrics.validation import CALIBRATION
-from pareback.resampling.repeat import (
-    Metrics,
-    RepeatRecord,
-    Selection,
-    begin,
-    curves,
-    mean_where_defined,
-    read_metrics,
-    warn_of_failures,
-)
+from pareback.numerics.metrics.validation import CALIBRATION, mean_where_defined
+from pareback.resampling.repeat import Metrics, RepeatRecord, Selection, begin, curves, read_metrics, warn_of_failures
 from pareback.resampling.stability import check_resampling, with_estimates
 from pareback.results.checks import Validation
 from pareback.results.result import Result

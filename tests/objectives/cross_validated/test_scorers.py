@@ -17,6 +17,7 @@ from walking import assert_walks_like, evaluator_of
 
 import pareback as pb
 from pareback.core.protocol import DROP, EVERY
+from pareback.objectives.cross_validated.refitting import quick_score
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -153,3 +154,9 @@ def test_a_metric_that_would_broadcast_scores_as_in_scikit_learn(model, cv):
 def test_a_deviance_of_counts_with_zeros_needs_no_refitting():
     X, y = table()
     check(KNeighborsRegressor(30), X, np.maximum(y, 0).round(), scoring="neg_mean_poisson_deviance")
+
+
+def test_the_quick_score_heeds_the_scorers_parameters():
+    X, y = np.arange(20.0)[:, None], np.arange(20) // 10
+    problem = pb.CrossValidated(GaussianNB(), X, y, scoring="accuracy", score_params={"normalize": False}).prepare()
+    assert quick_score(problem.learner, GaussianNB().fit(X, y), X, np.arange(20)) == 20

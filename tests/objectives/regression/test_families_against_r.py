@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pareback as pb
-from pareback.objectives.regression.families.hazards import baseline_hazards, hazard_tests
+from pareback.objectives.regression.families.cox import baseline_hazards, hazard_tests
 from pareback.objectives.regression.family import linear_predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* show overdispersion")

@@ -13,7 +13,7 @@ from walking import assert_walks_like
 
 import pareback as pb
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.families.hazards import baseline_hazards
+from pareback.objectives.regression.families.cox import baseline_hazards
 from pareback.objectives.regression.families.registry import FAMILIES as BY_NAME
 from pareback.objectives.regression.fits import Baseline
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from heapq import heappop, heappush
-from typing import Self
 
 import numpy as np
 
@@ -82,9 +80,6 @@ class RefitState(State):
 
     def apply(self, direction: Direction, unit: int) -> None:
         self._stand_on(flipped(self._mask, unit), self._key ^ self._fits.unit_keys[unit])
-
-    def fork(self) -> Self:
-        return copy(self)
 
     def standard_error(self) -> float:
         return standard_error(np.array(self._parts)) if len(self._parts) > 1 else math.nan

@@ -14,8 +14,7 @@ import numpy as np
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.errors import InputError
-from pareback.numerics.least_squares.moments import Moments
-from pareback.numerics.least_squares.sparse_rows import SparseRows
+from pareback.numerics.least_squares.moments import Moments, SparseRows
 from pareback.numerics.least_squares.swept_matrices import Swept
 
 #: A column is aliased if the others leave no more of its squared length than this. It is R's tolerance, squared.

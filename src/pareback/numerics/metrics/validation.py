@@ -88,5 +88,10 @@ def concordance(
     return agreeing / pairs if pairs > 0 else math.nan
 
 
+def mean_where_defined(values: Sequence[float]) -> float:
+    defined = [value for value in values if not math.isnan(value)]
+    return sum(defined) / len(defined) if defined else math.nan
+
+
 def _shares(weights: FloatArray | None, n_rows: int) -> FloatArray:
     return np.full(n_rows, 1 / n_rows) if weights is None else weights / weights.sum()

@@ -39,25 +39,19 @@ class GlobalSeed:
     @contextmanager
     def _seeded(self) -> Iterator[None]:
         with self._turn if self._draws else nullcontext():
-            self._enter()
+            with GlobalSeed._counting:
+                if not GlobalSeed._n_inside:
+                    state = np.random.get_state(legacy=False)
+                    np.random.seed(0)
+                    GlobalSeed._saved = state, np.random.random()
+                    np.random.seed(0)
+                GlobalSeed._n_inside += 1
             try:
                 yield
             finally:
-                self._leave()
-
-    def _enter(self) -> None:
-        with GlobalSeed._counting:
-            if not GlobalSeed._n_inside:
-                state = np.random.get_state(legacy=False)
-                np.random.seed(0)
-                GlobalSeed._saved = state, np.random.random()
-                np.random.seed(0)
-            GlobalSeed._n_inside += 1
-
-    def _leave(self) -> None:
-        with GlobalSeed._counting:
-            GlobalSeed._n_inside -= 1
-            if not GlobalSeed._n_inside:
-                state, first = GlobalSeed._saved
-                self._draws = self._draws or np.random.random() != first
-                np.random.set_state(state)
+                with GlobalSeed._counting:
+                    GlobalSeed._n_inside -= 1
+                    if not GlobalSeed._n_inside:
+                        state, first = GlobalSeed._saved
+                        self._draws = self._draws or np.random.random() != first
+                        np.random.set_state(state)

@@ -1,5 +1,6 @@
 """Scoring a subset by fitting the estimator to it."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,11 +37,10 @@ class FoldScorer(SubsetScorer):
 
     def _takes_the_constant(self) -> bool:
         """Whether the user's scorer can score the constant model. It may want coefficients, for one."""
-        try:
+        with suppress(Exception):
             self.learner.held_out(np.empty(0, np.intp), *self.folds[0])
-        except Exception:
-            return False
-        return True
+            return True
+        return False
 
     def __call__(self, positions: IntArray, part: int) -> float:
         return -self.learner.held_out(positions, *self.folds[part])
@@ -90,22 +90,19 @@ def quick_score(learner: Learner, model: Any, X: NDArray[Any], test: IntArray) -
     """`Learner.score`, without the checks that scikit-learn's metrics repeat on every call."""
     name, rows = learner.scoring.name or "", learner.rows
     by_label, by_value = learner.classes is not None and name in BY_LABEL, learner.kind == "regressor"
-    if not (by_label or (by_value and name in REGRESSION)):
+    if learner.score_params or not (by_label or (by_value and name in REGRESSION)):
         return learner.score(model, X, test)
     with learner.running():
         predictions, weights = model.predict(X), take_rows(rows.weights, test)
-    try:
-        if by_label:
-            classes, codes = rows.labels
-            if not np.isin(predictions, classes).all():
-                return learner.score(model, X, test)  # scikit-learn counts such a prediction as a miss.
-            scores = ClassMetric(name, codes[test], classes, weights).of_labels(classes.searchsorted(predictions)[None])
-        else:
+    with suppress(Undefined):
+        if not by_label:
             metric = RegressionMetric(name, np.asarray(rows.y, dtype=float)[test], weights)
-            scores = metric.of_predictions(np.asarray(predictions, dtype=float).T[None])
-    except Undefined:
-        return learner.score(model, X, test)
-    return float(scores[0])
+            return float(metric.of_predictions(np.asarray(predictions, dtype=float).T[None])[0])
+        classes, codes = rows.labels
+        if np.isin(predictions, classes).all():  # scikit-learn counts any other prediction as a miss.
+            labels = classes.searchsorted(predictions)[None]
+            return float(ClassMetric(name, codes[test], classes, weights).of_labels(labels)[0])
+    return learner.score(model, X, test)
 
 
 def constant_losses(name: str, y: NDArray[Any], classes: Any, weights: FloatArray | None, folds: Folds) -> FloatArray:

@@ -18,6 +18,7 @@ from scipy import sparse
 from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, counted, listing
 from pareback.core.provenance import fingerprint
+from pareback.data.stores import as_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,12 +203,7 @@ def read_features(X: Any) -> tuple[Any, tuple[Feature, ...]]:
 
 
 def _as_array(values: Any, name: str) -> NDArray[Any]:
-    if np.ma.is_masked(values):
-        return np.asarray(values.astype(float).filled(np.nan))
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        raise InputError(f"The rows of {name} differ in length. Make them equal.") from None
+    array = as_array(values, name)
     # NumPy turns every number in a list into text if any entry is text.
     return np.array(values, dtype=object) if array.dtype.kind == "U" and isinstance(values, list) else array
 

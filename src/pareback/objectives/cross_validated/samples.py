@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -133,12 +134,10 @@ def scorer_names(learner: Learner) -> list[str]:
     """scikit-learn's scores that suit the estimator and the target."""
     names = []
     for name in get_scorer_names():
-        try:
+        with suppress(InputError):
             scoring = read_scoring(name, learner.classes)
             check_scoring(scoring, learner.estimator, learner.rows, learner.kind, learner.classes)
-        except InputError:
-            continue
-        names.append(name)
+            names.append(name)
     return names
 
 

@@ -8,14 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import model_selection
-from sklearn.model_selection import (
-    GroupKFold,
-    KFold,
-    LeaveOneOut,
-    PredefinedSplit,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-)
 
 from pareback.core.arrays import IntArray
 from pareback.core.errors import InputError, counted
@@ -35,13 +27,13 @@ def splitter_for(count: int, stratified: bool, grouped: bool, timed: bool = Fals
     """The splitter that a number of folds stands for. It shuffles only if it has a `seed`."""
     if timed:
         return TimeFolds(count)
-    kinds = (GroupKFold, StratifiedGroupKFold) if grouped else (KFold, StratifiedKFold)
-    return kinds[stratified](count, shuffle=seed is not None, random_state=seed)
+    kind = getattr(model_selection, "Stratified" * stratified + "Group" * grouped + "KFold")
+    return kind(count, shuffle=seed is not None, random_state=seed)
 
 
 def read_cv(cv: Any, rows: Rows) -> Any:
     """The user's splitter, or `Folds` if `cv` lists them itself."""
-    if isinstance(cv, PredefinedSplit):
+    if isinstance(cv, model_selection.PredefinedSplit):
         if len(cv.test_fold) != len(rows):
             raise InputError(f"cv places {len(cv.test_fold):,} rows, but X has {len(rows):,}.")
         return Folds.of(len(rows), cv.split())
@@ -55,9 +47,9 @@ def draw_folds(cv: Any, rows: Rows, **parameters: Any) -> Folds:
     n_rows = len(rows)
     if isinstance(cv, Folds):
         return cv
-    if type(cv) is LeaveOneOut:
+    if type(cv) is model_selection.LeaveOneOut:
         return Folds(n_rows, list(np.arange(n_rows)[:, None]))
-    if type(cv) is KFold and not cv.shuffle and cv.n_splits <= n_rows:
+    if type(cv) is model_selection.KFold and not cv.shuffle and cv.n_splits <= n_rows:
         return Folds(n_rows, np.array_split(np.arange(n_rows), cv.n_splits))
     if rows.groups is not None:
         parameters["groups"] = rows.groups

@@ -1,9 +1,7 @@
 """The `Expression` objective, whose state prices every move in one pass over the program."""
 
 import math
-from copy import copy
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -80,9 +78,6 @@ class ExpressionState(State):
 
     def apply(self, direction: Direction, unit: int) -> None:
         self._stand_on([*self._values[:unit], float(direction is ADD), *self._values[unit + 1 :]])
-
-    def fork(self) -> Self:
-        return copy(self)
 
     def _stand_on(self, values: list[float]) -> None:
         self._values = values

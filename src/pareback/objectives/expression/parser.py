@@ -19,12 +19,6 @@ from pareback.core.errors import InputError, unknown
 from pareback.core.text import printable
 
 
-class Operation(NamedTuple):
-    function: Callable[..., Any]
-    #: The least and the most arguments.
-    arity: tuple[int, float] = (1, 1)
-
-
 class Call(NamedTuple):
     """An instruction: replace the top values of the stack by this function of them."""
 
@@ -52,15 +46,17 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 }
 _SAME_IN_NUMPY = ["abs", "sqrt", "cbrt", "exp", "expm1", "log2", "log10", "log1p", "floor", "ceil", "round", "sign"]
 _TRIGONOMETRY = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
-FUNCTIONS = {
-    **{name: Operation(getattr(np, name)) for name in _SAME_IN_NUMPY + _TRIGONOMETRY},
-    **{prefix + name: Operation(getattr(np, "arc" + name)) for name in _TRIGONOMETRY for prefix in ("a", "arc")},
-    "ln": Operation(np.log),
-    "log": Operation(_log, (1, 2)),
-    "pow": Operation(np.power, (2, 2)),
-    "min": Operation(lambda *values: reduce(np.minimum, values), (2, math.inf)),
-    "max": Operation(lambda *values: reduce(np.maximum, values), (2, math.inf)),
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_IN_NUMPY + _TRIGONOMETRY},
+    **{prefix + name: getattr(np, "arc" + name) for name in _TRIGONOMETRY for prefix in ("a", "arc")},
+    "ln": np.log,
+    "log": _log,
+    "pow": np.power,
+    "min": lambda *values: reduce(np.minimum, values),
+    "max": lambda *values: reduce(np.maximum, values),
 }
+#: The least and the most arguments of the functions that do not take just one.
+_ARITIES = {"log": (1, 2), "pow": (2, 2), "min": (2, math.inf), "max": (2, math.inf)}
 # These take two arguments, and cannot turn an infinite or undefined argument into a finite value.
 _FAITHFUL = {operator.add, operator.sub, operator.mul}
 
@@ -315,7 +311,7 @@ class _Parser:
     def _call(self, name: Token) -> None:
         if name.text not in FUNCTIONS:
             raise self._refusal(name, f"{unknown('function', name.text, FUNCTIONS)} For a product, write a *.")
-        function, (least, most) = FUNCTIONS[name.text]
+        least, most = _ARITIES.get(name.text, (1, 1))
         count = 0
         while self._accept("," if count else "("):
             self._sum()
@@ -323,7 +319,7 @@ class _Parser:
         self._expect(")", "a closing bracket")
         if not least <= count <= most:
             raise self._refusal(name, f"{name.text} takes {'more' if count < least else 'fewer'} arguments.")
-        self._instructions.append(Call(function, count))
+        self._instructions.append(Call(FUNCTIONS[name.text], count))
 
     def _meaning(self, token: Token) -> float | Indicator:
         name = token.text

@@ -4,8 +4,6 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
 from pareback.core.arrays import IntArray
 from pareback.core.errors import Notice
 from pareback.core.protocol import Evaluator
@@ -16,8 +14,7 @@ from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.criteria import Penalties
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.evidence import events_notices
-from pareback.objectives.regression.final_fit import FinalFit
-from pareback.objectives.regression.final_model import final_model, fit_notices, measures_of
+from pareback.objectives.regression.final_model import FinalFit, final_model, fit_notices
 from pareback.objectives.regression.fits import Backend, Fit, Test
 from pareback.objectives.regression.model import RegressionModel
 from pareback.objectives.regression.recipe import Recipe
@@ -96,9 +93,9 @@ class RegressionBase(Problem):
     def fit(self, positions: IntArray, context: Context) -> RegressionModel:
         columns = columns_of(self.recipe.coding.owner, positions)
         fit = self.backend.fit(columns)
-        measures = measures_of(self.rows(), columns, fit, self.backend, self.recipe.response)
-        model = final_model(self._final_fit(fit, positions, columns), self.counts()[1], measures)
-        notices = fit_notices(fit, model, measures, self._by_f or fit.effective_rank is not None)
+        final = self._final_fit(fit, positions, columns)
+        model = final_model(final, self.counts()[1])
+        notices = fit_notices(final, model)
         if not (self.obstacle and self.default_criterion):  # Otherwise the search allowed for few events, and said so.
             notices += events_notices(self.rows(), self.counts()[1])
         if self.obstacle and self.criterion.name != "ebic" and (fit.separated or fit.rank > fit.residual_df):
@@ -108,7 +105,7 @@ class RegressionBase(Problem):
             )
             notices.append(Notice(text, serious=True))
         if self.conditions.in_force and (rules := self.rules(Units(self.features))):
-            notices += rules.notices(columns, fit, self._full_fit)
+            notices += rules.notices(columns, fit, self.backend if self.fits_all else None)
         for notice in notices:
             context.notify(*notice)
         return model
@@ -133,6 +130,3 @@ class RegressionBase(Problem):
         needs_residuals = self._by_f or (rows and (rows.is_design_based or rows.imputations > 1))
         can_saturate = family.can_saturate or (rows and rows.trials is not None)
         return n - penalties.null_rank // penalties.equations - bool(not can_saturate or needs_residuals)
-
-    def _full_fit(self) -> Fit | None:
-        return self.backend.fit(np.arange(len(self.recipe.coding.owner))) if self.fits_all else None

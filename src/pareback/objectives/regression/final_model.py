@@ -1,67 +1,195 @@
 """The model that is handed back: its table, its statistics, and what its reader should be told."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import scipy
 
-from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
-from pareback.core.errors import Notice, listing
-from pareback.objectives.regression.backends.wald import diverging
-from pareback.objectives.regression.criteria import Penalties, chi2_log_p
+from pareback.core.arrays import Feature, FloatArray, IntArray
+from pareback.core.errors import InputError, Notice, listing
+from pareback.core.protocol import DROP, EVERY
+from pareback.core.units import Units
+from pareback.engine.context import Context
+from pareback.objectives.regression import shrinkage
+from pareback.objectives.regression.backends.adjusted import backend_of
+from pareback.objectives.regression.backends.wald import diverging, wald_tests, whitening
+from pareback.objectives.regression.criteria import Penalties, chi2_log_p, f_log_p
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.family import Family, linear_predictor
-from pareback.objectives.regression.final_fit import FinalFit
-from pareback.objectives.regression.fits import Backend, Fit
+from pareback.objectives.regression.family import linear_predictor
+from pareback.objectives.regression.fits import Backend, Baseline, Fit, PlainBackend
 from pareback.objectives.regression.formula.text import formula_text
 from pareback.objectives.regression.model import RegressionModel
 from pareback.objectives.regression.recipe import Recipe
-from pareback.objectives.regression.response import Response
-from pareback.results.model_table import Coefficient
+from pareback.objectives.regression.samples import DesignSample
+from pareback.results.model_table import Coefficient, TermTest
 
 #: Overdispersion is named when it is both this large and this unlikely by chance.
 _OVERDISPERSED, _LEVEL = 1.2, 0.01
 
 
-class Measures(NamedTuple):
-    """What a final model needs from the rows, beyond its `Fit`."""
+@dataclass(eq=False)
+class FinalFit:
+    """What more the selected model's fit can tell. Most of it takes further fits, and waits until it is asked for."""
 
-    null_deviance: float
-    #: For Poisson and binomial: Pearson's chi-squared over the residual degrees of freedom.
-    pearson: float = math.nan
-    #: For Cox: the mean linear predictor.
-    centre: float = 0.0
-    #: Under separation: which coefficients have no finite estimate.
-    diverging: BoolArray | None = None
-    #: See `Family.overdispersion`.
-    overdispersion: str | None = None
+    fit: Fit
+    #: The recipe of the selected features alone.
+    recipe: Recipe
+    #: A copy of the selected columns, since the user may change theirs. None if the sums of squares tell all.
+    design: Design | None
+    #: The search's backend, and the selected columns in it.
+    backend: Backend
+    columns: IntArray
+    #: The positions of the terms that a selected interaction contains.
+    marginal: Collection[int]
+    #: Whether the search went by F tests. They estimate the dispersion, so the standard errors do too.
+    by_f: bool
+
+    @property
+    def test_name(self) -> str:
+        if self.fit.naive_covariance is not None:
+            return "robust Wald chi-squared" if self.fit.between is None else "pooled Wald F, D1"
+        return "F" if self.by_f or self.recipe.family.dispersed else "likelihood-ratio chi-squared"
+
+    def spreads(self) -> FloatArray:
+        """Each selected column's standard deviation, or 1 for an indicator. Plots show effects in those units."""
+        if (design := self.design) is None:
+            system = cast(Any, self.backend).system
+            means, variances = system.mean[self.columns], system.squares[self.columns] / system.weight
+        else:
+            shares = design.every_weight / design.every_weight.sum()
+            variances = shares @ np.square(centred := design.X - (means := shares @ design.X), out=centred)
+        # Only two neighbouring whole numbers have this variance at this mean.
+        is_indicator = np.abs(variances - means % 1 * (1 - means % 1)) <= 1e-8 * variances
+        return np.where(is_indicator | (variances == 0), 1.0, np.sqrt(variances))
+
+    def events(self) -> dict[str, float]:
+        return {"events": float(self.design.class_totals[1])} if self.design and self.design.n_classes == 2 else {}
+
+    def centre(self) -> float:
+        """What is taken off the linear predictor: for Cox its mean, and otherwise nothing."""
+        return 0.0 if self.design is None or self.design.has_intercept else self.design.average(self._eta()[:, 0])
+
+    @cached_property
+    def pearson(self) -> float:
+        """For Poisson and binomial: Pearson's chi-squared over the residual degrees of freedom."""
+        if (design := self.design) is None or self.fit.residual_df <= 0:
+            return math.nan
+        return design.family.pearson(design, self._eta()) / design.imputations / self.fit.residual_df
+
+    def overdispersion(self) -> str | None:
+        return self.design.family.overdispersion(self.design) if self.design else None
+
+    def term_tests(self) -> tuple[TermTest, ...]:
+        """As R's `drop1`, with the VIFs of `car::vif`. A marginal term has no test: it would depend on the coding."""
+        coding, fit = self.recipe.coding, self.fit
+        entries = fit.slope_entries(self.recipe.family.has_intercept)
+        known = ~np.isnan(fit.coefficients.ravel()[entries])
+        entries, owner = entries[known], np.broadcast_to(coding.owner, known.shape)[known]
+        covariance = fit.naive[np.ix_(entries, entries)]
+        inverse = np.full_like(covariance, np.nan)
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            inverse = (root := whitening(covariance)).T @ root
+        tests = []
+        for position, name in enumerate(coding.features):
+            own = np.ix_(at := np.flatnonzero(owner == position), at)
+            test: tuple[float, float, float] = len(at), math.nan, math.nan
+            if position not in self.marginal and at.size:
+                with suppress(InputError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # it stays untested
+                    test = self._test(position, fit.coefficients.ravel()[entries[at]], covariance[own])
+            with np.errstate(all="ignore"):
+                log_vif = np.linalg.slogdet(covariance[own])[1] + np.linalg.slogdet(inverse[own])[1]
+                vif = np.exp(log_vif / len(at)) if at.size else math.inf
+            tests.append(TermTest(name, float(test[0]), float(test[1]), math.exp(test[2]), float(vif)))
+        return tuple(tests)
+
+    def hazard_tests(self) -> tuple[TermTest, ...]:
+        design = self.design
+        return design.family.hazard_tests(design, self.fit, self.recipe.coding.features) if design else ()
+
+    def baselines(self, factor: float = 1.0) -> tuple[Baseline, ...]:
+        """For a model of survival, each stratum's baseline hazard when the slopes are multiplied by `factor`."""
+        if (design := self.design) is None or self._baselines_of is None:
+            return ()
+        return self._baselines_of(factor * self._linear + (0.0 if design.offset is None else design.offset))
+
+    def shrunk(self) -> shrinkage.Series:
+        """The intercept, thresholds or baseline hazard, as functions of a factor on the slopes."""
+        if (design := self.design) is None:
+            mean = cast(Any, self.backend).system.mean[-1]
+            return shrinkage.series_of(lambda factor: [(1 - factor) * mean], 1)
+        if not design.family.one_equation:
+            return ()
+        if self._baselines_of:
+            return shrinkage.series_of(lambda factor: shrinkage.log_hazards(self.baselines(factor)), 12)
+        # How the errors are estimated makes no difference to an intercept.
+        sample = DesignSample.of(replace(design, groups=None))
+        degree = 1 if design.family.least_squares else 20
+        return shrinkage.series_of(lambda factor: sample.intercepts(self._linear, factor), degree)
+
+    def _test(self, position: int, estimates: FloatArray, covariance: FloatArray) -> tuple[float, float, float]:
+        """A term's degrees of freedom, statistic and log p."""
+        fit, design, leaving = self.fit, self.design, self.recipe.coding.owner == position
+        if design and fit.naive_covariance is not None:
+            found = wald_tests(design, fit, np.arange(len(leaving)), {position: leaving.nonzero()[0]})
+            return found.df[0], found.statistic[0], found.log_p[0]
+        df, by_f, is_regular = len(estimates), self.test_name == "F", not np.isnan(fit.coefficients).any()
+        if is_regular and design is None:
+            # In least squares, Wald's statistic is the drop's own, and needs no fit.
+            rise = fit.dispersion * np.square(whitening(covariance) @ estimates).sum()
+        elif is_regular and not (by_f or fit.separated):
+            rise = max(self._aic_changes[position] + 2 * df, 0.0)
+        else:
+            without = (
+                self._refitter.refit((~leaving).nonzero()[0])[0] if design else self.backend.fit(self.columns[~leaving])
+            )
+            rise = without.deviance - fit.deviance if by_f else without.minus_2_log_l - fit.minus_2_log_l
+            df, rise = fit.rank - without.rank, max(rise, 0.0)
+        if not df:
+            return 0, math.nan, math.nan
+        if not by_f:
+            return df, rise, float(chi2_log_p(rise, df))
+        statistic = np.divide(rise * fit.residual_df, df * fit.deviance)
+        return df, statistic, float(f_log_p(statistic, df, fit.residual_df))
+
+    @cached_property
+    def _baselines_of(self) -> Callable[[FloatArray], tuple[Baseline, ...]] | None:
+        return self.design.family.baselines(self.design) if self.design else None
+
+    @cached_property
+    def _aic_changes(self) -> FloatArray:
+        """The change of AIC from dropping each term. One scan prices them all, from one Hessian."""
+        units, context = Units(self.recipe.coding.features), Context()
+        state = self._refitter.evaluator(units, context, "aic", None).start(np.ones(len(units), dtype=bool))
+        return state.scan(DROP, np.arange(len(units)), EVERY).loss - state.loss
+
+    @cached_property
+    def _refitter(self) -> PlainBackend:
+        return cast(PlainBackend, backend_of(cast(Design, self.design)))
+
+    @cached_property
+    def _linear(self) -> FloatArray:
+        """The linear predictor as `predict` shrinks it: without the offset, and for Cox centred."""
+        linear = self._eta(with_offset=False)[:, 0]
+        return linear - cast(Design, self.design).centre(linear)
+
+    def _eta(self, with_offset: bool = True) -> FloatArray:
+        design = cast(Design, self.design)
+        coefficients = design.family.fitted(self.fit, design)[1]
+        return linear_predictor(design.X, coefficients, design.offset if with_offset else None)
 
 
-def measures_of(design: Design | None, columns: IntArray, fit: Fit, backend: Backend, response: Response) -> Measures:
-    null = backend.null_deviance() if columns.size else fit.deviance
-    if design is None or design.family.least_squares:
-        return Measures(null)
-    X = design.dense(columns)
-    family, coefficients = design.family.fitted(fit, design)
-    eta = linear_predictor(X, coefficients, design.offset)
-    pearson = family.pearson(design, eta) / design.imputations
-    return Measures(
-        null,
-        pearson=pearson / fit.residual_df if fit.residual_df > 0 else math.nan,
-        centre=0.0 if design.has_intercept else design.average(eta[:, 0]),
-        diverging=diverging(X, family.tabulated(fit, response)[0]) if fit.separated else None,
-        overdispersion=family.overdispersion(design),
-    )
-
-
-def final_model(final: FinalFit, penalties: Penalties, measures: Measures) -> RegressionModel:
+def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
     recipe, family = final.recipe, final.recipe.family
     quasi = final.by_f and not family.dispersed
     fit, leading = family.tabulated(final.fit, recipe.response)
-    errors = np.sqrt(fit.covariance.diagonal() * (measures.pearson if quasi else 1.0))
-    if measures.diverging is not None:
-        errors[measures.diverging.nonzero()] = np.nan
+    errors = np.sqrt(fit.covariance.diagonal() * (final.pearson if quasi else 1.0))
+    if final.design and fit.separated:
+        errors[diverging(final.design.X, fit).nonzero()] = np.nan
     df = fit.degrees_of_freedom(quasi or family.dispersed)[: fit.coefficients.size]
     columns: list[Any] = [*_labels(recipe, leading), *_inference(fit.coefficients.ravel(), errors[: len(df)], df)]
     columns.append(([1.0] * len(leading) + final.spreads().tolist()) * len(fit.coefficients))
@@ -71,19 +199,19 @@ def final_model(final: FinalFit, penalties: Penalties, measures: Measures) -> Re
         formula=formula_text(recipe.response, recipe.target, recipe.coding, recipe.has_c, recipe.trials),
         statistic_name="z" if np.isinf(df[~np.isnan(df)]).all() and fit.between is None else "t",
         ratio_name=family.ratio_name,
-        statistics=_statistics(family, fit, penalties, measures) | final.events(),
+        statistics=_statistics(final, penalties) | final.events(),
         notation=recipe.notation,
         test_name=final.test_name,
         _recipe=recipe,
-        _centre=measures.centre,
+        _centre=final.centre(),
     )
     model.defer(term_tests=final.term_tests, hazard_tests=final.hazard_tests)
     model.defer(_baselines=final.baselines, _shrunk=final.shrunk)
     return model
 
 
-def fit_notices(fit: Fit, model: RegressionModel, measures: Measures, allows_for_dispersion: bool) -> list[Notice]:
-    notices = []
+def fit_notices(final: FinalFit, model: RegressionModel) -> list[Notice]:
+    fit, notices = final.fit, []
     if aliased := listing(row.name for row in model.table if math.isnan(row.estimate)):
         text = f"Aliased, so without a coefficient: {aliased}. Each is constant, or a combination of earlier columns."
         notices.append(Notice(text))
@@ -98,7 +226,7 @@ def fit_notices(fit: Fit, model: RegressionModel, measures: Measures, allows_for
         text = "The selected model did not converge, so its coefficients are unreliable. Look for extreme values."
         notices.append(Notice(text, serious=True))
     ratio, df = model.statistics.get("pearson_dispersion", 0.0), fit.residual_df
-    advice = None if allows_for_dispersion else measures.overdispersion
+    advice = None if final.by_f or fit.effective_rank is not None else final.overdispersion()
     if advice and ratio > _OVERDISPERSED and chi2_log_p(ratio * df, df) < math.log(_LEVEL):
         notices.append(Notice(advice.format(ratio=ratio), serious=True))
     return notices
@@ -124,10 +252,12 @@ def _inference(estimates: FloatArray, errors: FloatArray, df: FloatArray) -> lis
     return [column.tolist() for column in columns]
 
 
-def _statistics(family: Family, fit: Fit, penalties: Penalties, measures: Measures) -> dict[str, float]:
-    found = family.statistics(fit, penalties.n, measures.null_deviance)
-    if measures.overdispersion:
-        found["pearson_dispersion"] = measures.pearson
+def _statistics(final: FinalFit, penalties: Penalties) -> dict[str, float]:
+    fit = final.fit
+    null_deviance = final.backend.null_deviance() if final.columns.size else fit.deviance
+    found = final.recipe.family.statistics(fit, penalties.n, null_deviance)
+    if final.overdispersion():
+        found["pearson_dispersion"] = final.pearson
     found |= {"deviance": fit.deviance, "log_likelihood": -fit.minus_2_log_l / 2}
     # Under groups or sampling weights, only the design-based AIC has a meaning.
     names = ("aic", "bic") if fit.effective_rank is None else ("aic",)

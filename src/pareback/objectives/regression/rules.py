@@ -7,13 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.core.arrays import BoolArray, FloatArray, IntArray, flipped
 from pareback.core.errors import Notice
 from pareback.core.protocol import ADD, DROP, Direction, Rules, State
 from pareback.core.units import Units
 from pareback.data.limits import check_square
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Fit, FittedState
+from pareback.objectives.regression.fits import Backend, Fit, FittedState
 
 #: Added to the diagonal, so that columns which depend on each other can still be inverted.
 _RIDGE = 1e-12
@@ -69,8 +69,8 @@ class RegressionRules(Rules):
         wrong = self._wrong_signs(coefficients()) if self._signed.size else {}
         return [(self._unit(feature), why) for feature, why in (*found.items(), *wrong.items())]
 
-    def notices(self, columns: IntArray, fit: Fit, full_fit: Callable[[], Fit | None]) -> list[Notice]:
-        """What the rules could not put right in the model on `columns`, as when the offending feature is kept."""
+    def notices(self, columns: IntArray, fit: Fit, backend: Backend | None) -> list[Notice]:
+        """What the rules could not put right in the model on `columns`. `backend` fits the full one, if it exists."""
         first = fit.coefficients.shape[1] - len(columns)
         mask, coefficients = np.zeros(len(self._units), dtype=bool), np.full(len(self._owner), np.nan)
         mask[self._owner[columns]], coefficients[columns] = True, fit.coefficients[0, first:]
@@ -78,8 +78,8 @@ class RegressionRules(Rules):
         if breaches := [why for _, why in self.breaches(mask, lambda: coefficients)]:
             text = "The selected model breaks a rule, as `keep`, the hierarchy and `exposure` come first: "
             notices.append(Notice(f"{text}{breaches[0]}.", serious=True))
-        if (limit := self.conditions.change_in_estimate) is not None and (full := full_fit()):
-            before = full.coefficients[0, first:][self.exposure_columns]
+        if (limit := self.conditions.change_in_estimate) is not None and backend:
+            before = backend.fit(np.arange(len(self._owner))).coefficients[0, first:][self.exposure_columns]
             change, at = largest_change(before, after := coefficients[self.exposure_columns])
             text = f"The exposure's coefficient is {after[at]:.4g}, and {before[at]:.4g} with every term: "
             text += f"{change:.1%} apart."
@@ -92,18 +92,16 @@ class RegressionRules(Rules):
 
     def _veto_add(self, state: State, mask: BoolArray, unit: int) -> str | None:
         """An add may cause no new violation."""
-        after = mask.copy()
-        after[unit] = True
-        before, caused = self._inflated(mask.tobytes()), self._inflated(after.tobytes())
+        before, caused = self._inflated(mask.tobytes()), self._inflated(flipped(mask, unit).tobytes())
         if caused.keys() <= before.keys() and self._signed.size:
-            before, caused = (self._wrong_signs(_coefficients(each)) for each in (state, _moved(state, ADD, unit)))
+            before, caused = (self._wrong_signs(_coefficients(each)) for each in (state, state.after(ADD, unit)))
         new = sorted(caused.keys() - before.keys(), key=lambda feature: (self._unit(feature) != unit, feature))
         return f"with it, {caused[new[0]]}" if new else None
 
     def _veto_drop(self, state: State, unit: int) -> str | None:
         if (limit := self.conditions.change_in_estimate) is None:
             return None
-        now, then = (_coefficients(each)[self.exposure_columns] for each in (state, _moved(state, DROP, unit)))
+        now, then = (_coefficients(each)[self.exposure_columns] for each in (state, state.after(DROP, unit)))
         change, at = largest_change(now, then)
         if change <= limit:
             return None
@@ -146,12 +144,6 @@ def largest_change(before: FloatArray, after: FloatArray) -> tuple[float, int]:
 
 def _coefficients(state: State) -> FloatArray:
     return cast(FittedState, state).coefficients().ravel()
-
-
-def _moved(state: State, direction: Direction, unit: int) -> State:
-    fork = state.fork()
-    fork.apply(direction, unit)
-    return fork
 
 
 class Inflation:

@@ -220,7 +220,7 @@ class TreeSearch:
         while (best := first_lowest(losses, self._run.criterion.scale)) is not None:
             mask = flipped(cursor.node.mask, units[best])
             if self._best_by_size.wants(mask, losses[best]):
-                self._best_by_size.offer(self._moved(cursor.state, int(units[best])), mask)
+                self._best_by_size.offer(cursor.state.after(self._direction, int(units[best])), mask)
             losses[best] = math.nan
 
     def _state_if_promising(self, subtree: Subtree) -> State | None:
@@ -237,16 +237,11 @@ class TreeSearch:
         if first > last:
             return None
         if self._least_df is None:
-            return self._run.evaluator.start(mask) if parent is None else self._moved(parent, unit)
+            return self._run.evaluator.start(mask) if parent is None else parent.after(self._direction, unit)
         added = np.concatenate(([0.0], np.sort(self._least_df[optional]).cumsum()))
         df = self._least_df @ fixed + added[first - least : last - least + 1]
         if parent is not None and not self._best_by_size.could_lead(fixed, optional, first, parent.floor(df)):
             return None
-        state = self._run.evaluator.start(mask) if parent is None else self._moved(parent, unit)
+        state = self._run.evaluator.start(mask) if parent is None else parent.after(self._direction, unit)
         floors = np.nan_to_num(state.floor(df), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
         return state if self._best_by_size.could_lead(fixed, optional, first, floors) else None
-
-    def _moved(self, state: State, unit: int) -> State:
-        fork = state.fork()
-        fork.apply(self._direction, unit)
-        return fork

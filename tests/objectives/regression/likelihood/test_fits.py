@@ -13,7 +13,7 @@ from pareback.numerics.glm.cox import Cox
 from pareback.numerics.glm.newton import fit_line
 from pareback.numerics.glm.risk_sets import risk_order
 from pareback.objectives.regression.backends.likelihood.backend import LikelihoodBackend
-from pareback.objectives.regression.families.hazards import partial_likelihood
+from pareback.objectives.regression.families.cox import partial_likelihood
 
 
 def full_fit(design):

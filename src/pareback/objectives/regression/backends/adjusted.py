@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.core.arrays import BoolArray, FloatArray, IntArray, flipped
 from pareback.core.errors import InputError, counted, listing
-from pareback.core.protocol import ADD, BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
+from pareback.core.protocol import BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
 from pareback.numerics.linalg.threads import threads_for
@@ -180,7 +178,7 @@ class AdjustedState(State):
             return Scan(losses, None, evaluator.log_p(self.fit, self._columns, units))
         for at, unit in enumerate(units.tolist()):
             evaluator.context.tick()
-            (other := self.fork()).apply(direction, unit)
+            other = self.after(direction, unit)
             losses[at], barred[at] = other.loss, other.fit.residual_df < 1
             if other.failure:
                 errors[at] = other.failure
@@ -190,12 +188,7 @@ class AdjustedState(State):
         return Scan(losses, status, log_p if evaluator.by_test else None, errors)
 
     def apply(self, direction: Direction, unit: int) -> None:
-        mask = self._mask.copy()
-        mask[unit] = direction is ADD
-        self._stand_on(mask)
-
-    def fork(self) -> Self:
-        return copy(self)
+        self._stand_on(flipped(self._mask, unit))
 
     def loss_by(self, criterion: str) -> float:
         return math.nan if self.failure else self.fit.criterion(criterion, self._evaluator.design.penalties)
