@@ -20,6 +20,7 @@ from pareback.engine.run import Run, Search
 from pareback.results.result import Result, SearchInterrupted, StopReason
 from pareback.results.steps import Step
 from pareback.searches.catalogue import SEARCHES, find_search
+from pareback.searches.default import BackwardOrRecursive, MayRefit
 from pareback.searches.greedy import Backward
 from pareback.searches.recursive import advice_for
 from pareback.searches.stepwise import Stepwise
@@ -50,8 +51,9 @@ def select(
 
     Args:
         objective: An `Expression` (or its text), `Function`, `Regression` or `CrossValidated`.
-        method: The search, by name or as an object such as `Beam(width=5)`. By default "backward", or "stepwise" from
-            no features where the model with all of them cannot be fitted.
+        method: The search, by name or as an object such as `Beam(width=5)`. By default it is "backward"; but
+            "stepwise" from no features where the model with all of them cannot be fitted, and "recursive" for an
+            estimator that must be refitted on over 20 features, unless `start`, `lazy`, `patience` or `tol` is given.
         size: How many features the answer has, kept ones included: a count, a fraction (rounded down) or
             `(low, high)`. A categorical column or a group counts as one.
         choose: Which subset is the answer: "best" (the default), "last" (the default for p-values), "1se",
@@ -103,6 +105,8 @@ def settle(problem: AnyProblem, method: str | Search | None, options: Options) -
         search = Backward() if method is None else find_search(method)
         return problem.settled(search.name), search
     problem = problem.settled(None)
+    if isinstance(problem, MayRefit):
+        return problem, BackwardOrRecursive()
     return problem, Backward() if problem.fits_all else Stepwise()
 
 
@@ -139,7 +143,7 @@ def run_search(problem: Problem, method: str | Search, options: Options) -> Resu
         run, search, reason = explore(problem, given, plan, resources)
     run.context.notices[:0] = resources.notices
     result = conclude(run, search, reason)
-    result._source = SearchInputs(run.problem, given, options)
+    result._source = SearchInputs(run.problem, search if isinstance(given, BackwardOrRecursive) else given, options)
     if reason is StopReason.INTERRUPTED:
         raise SearchInterrupted(result)
     return result

@@ -29,11 +29,8 @@ from pareback.searches.recursive import Recursive
 from pareback.selection import run_search, warn_about
 
 
-class _PlainFolds(CrossValidated):
-    """Splits the rows as scikit-learn does, even if a column looks like a repeating ID."""
-
-    def _id(self, rows: object) -> None:
-        return None
+class _AsInScikitLearn(CrossValidated):
+    _mends_defaults = False
 
 
 @dataclass(eq=False, repr=False)
@@ -104,7 +101,7 @@ class SequentialFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator
             self, X, skip_check_array=is_table(X), accept_sparse="csc", dtype=dtype, ensure_all_finite=False
         )
         passed = {name: getattr(self, name) for name in ("cv", "scoring", "fast", "early_stopping")}
-        objective = _PlainFolds(self.estimator, X, y, **passed, **self._metadata(params))
+        objective = _AsInScikitLearn(self.estimator, X, y, **passed, **self._metadata(params))
         problem, method = objective.prepare(), self.direction if self.method is None else self.method
         result = run_search(problem, method, self._options(problem.features, method))
         warn_about(result)

@@ -65,6 +65,8 @@ class Problem(Objective):
     other_criteria: Sequence[Criterion] = ()
     #: False if the model with every feature cannot be fitted.
     fits_all: bool = True
+    #: The parts of `identity` that a default newer than release 0.2.0 has shaped.
+    newer_defaults: frozenset[str] = frozenset()
 
     def prepare(self) -> Self:
         return self

@@ -156,8 +156,9 @@ def begin(
     selection = Selection(problem, search, options, seed)
     check(problem)
     result = run_search(problem, search, options)
-    # A journal may have held other folds.
-    return replace(selection, problem=cast(RowProblem, inputs_of(result).problem)), result
+    # A journal may have held other folds, and a default search is chosen only as it begins.
+    searched, search, _ = inputs_of(result)
+    return replace(selection, problem=cast(RowProblem, searched), search=search), result
 
 
 def with_rows(problem: Problem) -> RowProblem:

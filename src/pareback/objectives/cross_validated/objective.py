@@ -32,11 +32,20 @@ from pareback.objectives.cross_validated.estimators import (
     seeded,
     steps_of,
 )
+from pareback.objectives.cross_validated.folds import Folds
 from pareback.objectives.cross_validated.global_seed import GlobalSeed
 from pareback.objectives.cross_validated.learner import Learner
 from pareback.objectives.cross_validated.offsets import offset_key, read_offset
 from pareback.objectives.cross_validated.pipelines.encoding import is_affine
 from pareback.objectives.cross_validated.pipelines.steps import NothingLeft
+from pareback.objectives.cross_validated.pitfalls import (
+    declared_categories,
+    leak_warnings,
+    rare_class,
+    repeating_ids,
+    scoring_for_rare_class,
+    split_id_notices,
+)
 from pareback.objectives.cross_validated.problem import CrossValidatedProblem
 from pareback.objectives.cross_validated.ranking import is_ranker, ndcg, read_queries, weights_by_row
 from pareback.objectives.cross_validated.rows import (
@@ -48,7 +57,7 @@ from pareback.objectives.cross_validated.rows import (
     read_weights,
     take_columns,
 )
-from pareback.objectives.cross_validated.scorers import check_folds, check_scoring, own_scoring, read_scoring
+from pareback.objectives.cross_validated.scorers import Scoring, check_folds, check_scoring, own_scoring, read_scoring
 from pareback.objectives.cross_validated.splitting import check_groups, draw_folds, read_cv, splitter_for, takes_groups
 
 
@@ -62,9 +71,9 @@ class CrossValidated(Objective):
         X: An array, a sparse matrix, or a pandas, Polars or Arrow table. A table keeps its types.
         y: The target, or None for an estimator that needs none.
         cv: A number of folds, a splitter, or a list of (train, test) rows, as scikit-learn reads it. With a number,
-            rows that share a value in a column such as `patient_id` stay in one fold.
+            rows that share an ID such as `patient_id` stay in one fold, unless it is declared categorical.
         scoring: A name such as "roc_auc", a scorer, or None for the estimator's own `score`. Higher is better.
-            A ranker's default is NDCG by query.
+            Where that is accuracy and a class is rare, the default is AUC. A ranker's is NDCG by query.
         groups: A label for each row, for a splitter that keeps groups whole. For a ranker, the row's query.
         sample_weight: A weight for each row. It reaches the score and the fit of a pipeline's last step.
         fit_params: More keywords for the estimator's `fit`. Any with an entry for each row are split with the rows.
@@ -90,24 +99,39 @@ class CrossValidated(Objective):
     early_stopping: float | None = None
     fast: bool = True
 
-    #: Ends the notice that the rows of an ID were kept together.
+    #: How the user would split the rows of an ID, and how keep them together, as parts of notices.
     _to_split_ids: ClassVar[str] = " To split them, give `cv` a splitter."
+    _to_join_ids: ClassVar[str] = "give the column as `groups`, with cv=GroupKFold(5)"
+    #: False leaves the folds and the score as scikit-learn has them, and only warns where they mislead.
+    _mends_defaults: ClassVar[bool] = True
 
     def prepare(self) -> CrossValidatedProblem:
-        learner, split_params, ids = self._learner(), dict(self.split_params or {}), None
+        learner, split_params = self._learner(), dict(self.split_params or {})
         rows, queries = learner.rows, learner.queries
+        ids, split_ids, newer_defaults = None, list[RowGroups](), set[str]()
         cv = self.cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv  # for the next search too
         if cv is None or isinstance(cv, Integral):
             count = whole_number("cv", 5 if cv is None else cv, 2)
+            if cv and rows.groups is None and queries is None and not split_params:
+                ids, split_ids = self._ids(learner)
             # Folds that parted the rows of one patient would reward a model for recognising the patient.
-            if cv and rows.groups is None and queries is None and not split_params and (ids := self._id(rows)):
+            if ids:
                 rows, count = replace(rows, groups=ids.codes), min(count, int(ids.codes.max()) + 1)
+            if split_ids and self._mends_defaults:
+                newer_defaults |= {"settings", "data", "folds"}
             cv = self._splitter(count, learner.classes is not None, ids is not None or queries is not None)
         cv = read_cv(cv, rows)
         if queries is not None and rows.groups is None and takes_groups(cv) and not split_params:
             rows = replace(rows, groups=queries)
         check_groups(cv, rows)
         folds = draw_folds(cv, rows, **split_params)
+        scoring, notices = self._scoring(learner, folds)
+        if scoring is not learner.scoring:
+            learner, newer_defaults = replace(learner, scoring=scoring), newer_defaults | {"settings", "scoring"}
+        if ids:
+            text = f"Rows with the same {ids.name!r} stay together in every fold: it looks like an ID."
+            notices.insert(0, Notice(text + self._to_split_ids))
+        notices += split_id_notices(split_ids, folds, self._to_join_ids) + leak_warnings(learner)
         settings = {
             "class": "CrossValidated",
             "estimator": describe(self.estimator),
@@ -134,23 +158,36 @@ class CrossValidated(Objective):
             settings=settings,
             n_rows=len(rows),
             data=data,
-            notices=check_folds(learner.scoring, rows, learner.classes, folds),
+            notices=notices + check_folds(learner.scoring, rows, learner.classes, folds),
             learner=replace(learner, rows=rows),
             inferred_id=ids.name if ids else None,
+            newer_defaults=frozenset(newer_defaults),
             cv=cv,
             split_params=split_params,
             folds=folds,
             originals=np.arange(len(rows)),
             given=(fresh(self.estimator), dict(self.fit_params or {})),
         )
-        if ids:
-            text = f"Rows with the same {ids.name!r} stay together in every fold: it looks like an ID."
-            problem.notices.insert(0, Notice(text + self._to_split_ids))
         return problem.with_holdout()
 
-    def _id(self, rows: Rows) -> RowGroups | None:
-        """The column that looks like a repeating ID, if there is one."""
-        return load_table(self.X).repeating_id() if id_names(rows.features) else None
+    def _ids(self, learner: Learner) -> tuple[RowGroups | None, list[RowGroups]]:
+        """The repeating ID whose rows are to stay together, if there is one; and those that are features instead."""
+        if not id_names(learner.rows.features):
+            return None, []
+        table = load_table(self.X)
+        features = declared_categories(learner) if self._mends_defaults else table.names
+        return table.repeating_id(features), repeating_ids(table, features)
+
+    def _scoring(self, learner: Learner, folds: Folds) -> tuple[Scoring, list[Notice]]:
+        """The learner's score, or one that can see a rare class if that is accuracy by default; and what to say."""
+        if self.scoring is not None or not (trouble := rare_class(learner)):
+            return learner.scoring, []
+        name = scoring_for_rare_class(learner, folds)
+        if name and self._mends_defaults:
+            text = f"{trouble}. The search goes by {name}; for accuracy, give scoring='accuracy'."
+            return read_scoring(name, learner.classes), [Notice(text)]
+        remedy = f"Give scoring={name!r}." if name else "Use folds that each test several classes."
+        return learner.scoring, [Notice(f"{trouble}, and the selection may be arbitrary. {remedy}", serious=True)]
 
     def _splitter(self, count: int, stratified: bool, grouped: bool) -> Any:
         return splitter_for(count, stratified, grouped)

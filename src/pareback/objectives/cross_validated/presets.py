@@ -19,13 +19,14 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from pareback.core.arrays import Feature, FloatArray
 from pareback.core.errors import InputError, Notice, counted, listing, one_of, whole_number
 from pareback.core.provenance import DataSummary, class_counts
-from pareback.data.leaks import leak_notices_of
 from pareback.data.loading import load_table
 from pareback.data.table import Column, Kind, RowGroups, Table
 from pareback.objectives.cross_validated.estimators import BOOSTERS
+from pareback.objectives.cross_validated.learner import Learner
 from pareback.objectives.cross_validated.objective import CrossValidated
+from pareback.objectives.cross_validated.pitfalls import repeating_ids
 from pareback.objectives.cross_validated.problem import CrossValidatedProblem
-from pareback.objectives.cross_validated.rows import Rows, read_weights
+from pareback.objectives.cross_validated.rows import read_weights
 from pareback.objectives.cross_validated.splitting import splitter_for
 
 #: The most distinct numbers that a classifier takes for classes.
@@ -82,15 +83,16 @@ class TableObjective(CrossValidated):
     missing: str
     seed: int
 
-    _to_split_ids = ""
+    _to_split_ids, _to_join_ids = "", "name the column in `groups`"
 
     def prepare(self) -> CrossValidatedProblem:
         problem = super().prepare()
         data = replace(self.summary, hash=problem.data.hash)
         return replace(problem, data=data, notices=self.notices + problem.notices)
 
-    def _id(self, rows: Rows) -> RowGroups | None:
-        return self.table.repeating_id([*self.X.columns, *self.roles.values()])
+    def _ids(self, learner: Learner) -> tuple[RowGroups | None, list[RowGroups]]:
+        features = learner.rows.features
+        return self.table.repeating_id([*features, *self.roles.values()]), repeating_ids(self.table, features)
 
     def _splitter(self, count: int, stratified: bool, grouped: bool) -> Any:
         timed = "time column" in self.roles
@@ -188,7 +190,7 @@ def from_table(
             left_out=left_out,
             classes=class_counts(labels, codes) if classify else {},
         ),
-        notices=table.notices + notices + leak_notices_of(used, names, roles["target"], classify),
+        notices=table.notices + notices,
     )
 
 

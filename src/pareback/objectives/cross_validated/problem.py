@@ -61,6 +61,11 @@ class CrossValidatedProblem(RowProblem):
         self._is_fast = not isinstance(evaluator, RefitEvaluator)
         return evaluator
 
+    def has_fast_evaluator(self) -> bool:
+        """Whether one applies, even if the option `fast` forbids it."""
+        evaluator = choose_evaluator(self.learner, self.folds, Units(self.features), Context(), fast=True)
+        return not isinstance(evaluator, RefitEvaluator)
+
     def subset_scorer(self) -> SubsetScorer:
         """The recursive search refits even an estimator that has a fast evaluator."""
         return super().subset_scorer() or FoldScorer(self.as_scored, self.folds)
