@@ -106,7 +106,7 @@ def declared_category(
     in_use = np.bincount(codes.astype(np.intp) + 1, minlength=len(levels) + 1)[1:].nonzero()[0].tolist()
     kept = dict.fromkeys(level for code in in_use if (level := levels[code]) is not None)
     schema = ColumnSchema(Kind.CATEGORY, tuple(kept if ordered else sorted(kept)), markers, ordered=ordered)
-    return Column(name, schema, level_codes(levels, schema.levels)[codes])
+    return Column(name, schema, level_codes(levels, schema.levels)[codes], stored_as_category=True)
 
 
 def missing_numbers(markers: Iterable[str] | None, kind: Any) -> list[float]:

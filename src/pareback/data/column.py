@@ -56,6 +56,8 @@ class Column:
     unfit: str | None = None
     #: What reading it took for granted.
     notices: tuple[Notice, ...] = ()
+    #: Whether its source calls it categorical, as a pandas category or an R factor.
+    stored_as_category: bool = False
 
     @property
     def kind(self) -> Kind:

@@ -8,7 +8,6 @@ import numpy as np
 
 from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import Notice, listing
-from pareback.data.table import Kind, Table
 
 _SCREENS = (12, 200)
 #: With very few rows, some column orders them perfectly by luck. A flag needs better odds than this.
@@ -33,22 +32,6 @@ def leak_notices(
         leaks.update(owner[list(_ordering_columns(X, y, is_classes))].tolist())
         leaks.update(position for position, codes in factors.items() if _determines(codes, y))
     return _notices([features[position] for position in sorted(leaks)])
-
-
-def leak_notices_of(table: Table, features: Sequence[Feature], target: Feature, is_classes: bool) -> list[Notice]:
-    """The same for a table's columns, which may have gaps. Being missing counts as a level."""
-    y = table.column(target).values.astype(float)
-    leaks, whole = set(), []
-    for column in map(table.column, features):
-        if column.kind is Kind.CATEGORY:
-            if _determines(column.values + 1, y):
-                leaks.add(column.name)
-        elif (present := ~column.missing).all():
-            whole.append(column.name)
-        elif present.any() and list(_ordering_columns(column.values[present, None], y[present], is_classes)):
-            leaks.add(column.name)
-    leaks.update(whole[at] for at in _ordering_columns(table.matrix(whole), y, is_classes))
-    return _notices([name for name in features if name in leaks])
 
 
 def _notices(leaks: list[Feature]) -> list[Notice]:

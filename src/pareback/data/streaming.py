@@ -299,6 +299,8 @@ class Stream:
         self.source, self._first = source, source.head(TELLING_ROWS)
         #: The first rows. The kinds that they alone suggest are final only after `survey`.
         self.head = Table(self._first, reading)
+        #: The same rows, always read on their own.
+        self.first = self.head
         self._reading = reading
 
     def survey(self, names: Sequence[Feature]) -> None:

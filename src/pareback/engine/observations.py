@@ -82,7 +82,9 @@ class Observations:
     def draw(self, rng: np.random.Generator, subsample: float | None) -> IntArray:
         """The rows, ascending, of a bootstrap sample, or of a share of the clusters drawn without replacement."""
         count = self.n_clusters
-        if subsample is not None:
+        if (strata := self.layout.drawn_within) is not None:
+            drawn = _within_strata(rng, _greatest(strata[self.rows], self.clusters), subsample)
+        elif subsample is not None:
             least = 2 if self.has_blocks else 1
             drawn = rng.choice(count, max(round(subsample * count), least), replace=False)
         elif self.has_blocks:
@@ -99,10 +101,11 @@ class Observations:
         return np.repeat(self.rows, np.bincount(drawn, minlength=count)[self.clusters])
 
     def describe_draw(self, subsample: float | None) -> str:
+        drawn = f"the {self.noun}s{self.source}{' within strata' * (self.layout.drawn_within is not None)}"
         if subsample is not None:
-            return f"subsamples of {subsample:.0%} of the {self.noun}s{self.source}"
+            return f"subsamples of {subsample:.0%} of {drawn}"
         in_runs = self.layout.ordered and not self.has_blocks
-        return f"{'block ' * in_runs}bootstrap of the {self.noun}s{self.source}"
+        return f"{'block ' * in_runs}bootstrap of {drawn}"
 
     def holdout(self, share: float, originals: IntArray) -> Holdout:
         """The order in which rows are held out of a fit, to stop it early. `originals` is equal for copies of a row.
@@ -122,6 +125,15 @@ class Observations:
         uses = _greatest(np.sum(trained, axis=0), whole)
         ranks = np.lexsort((np.random.default_rng(0).random(len(uses)), -uses)).argsort()
         return Holdout(share, ranks[whole], layout.strata, stratified=layout.groups is None and not folds)
+
+
+def _within_strata(rng: np.random.Generator, strata: IntArray, subsample: float | None) -> IntArray:
+    """Some clusters, from the stratum of each. Every stratum gives its own number of them, or its share."""
+    order, sizes = np.lexsort((rng.random(len(strata)), strata)), np.bincount(strata)
+    starts, sizes = (each[strata[order]] for each in (sizes.cumsum() - sizes, sizes))
+    if subsample is None:
+        return np.asarray(order[starts + rng.integers(sizes)])
+    return np.asarray(order[np.arange(len(order)) - starts < np.maximum(np.round(subsample * sizes), 1)])
 
 
 def _greatest(values: Any, codes: IntArray) -> IntArray:

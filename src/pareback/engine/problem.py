@@ -107,6 +107,13 @@ class Problem(Objective):
         """What a journal must match, under the names that a refusal uses. Values may be arrays, models or functions."""
         return {"data": self.data.hash, "features": self.features, "settings": self.settings}
 
+    def scores_as_in(self, release: str | None, has_witnesses: bool) -> bool:
+        """Whether the scans and checks in another release's journal still hold. Up to 0.2.0, a journal names none.
+
+        Witnesses that agree speak for an estimator that is refitted, and not for a fast evaluator.
+        """
+        return has_witnesses and Problem.subset_scorer(self) is not None
+
     def drawn(self) -> list[IntArray] | None:
         """Rows that were drawn by chance, as an unseeded splitter's folds are. A journal stores them."""
         return None
@@ -137,6 +144,8 @@ class RowLayout(NamedTuple):
     #: The X and y that a splitter of the user's would expect, if any.
     X: Any = None
     y: Any = None
+    #: A survey's strata. A resample draws from each on its own.
+    drawn_within: IntArray | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -19,6 +19,7 @@ from pareback.core.arrays import pack, unpack
 from pareback.core.errors import Notice, SelectionWarning, listing
 from pareback.core.text import number
 from pareback.core.version import __version__
+from pareback.data.eligibility import is_subject_name
 from pareback.engine.checkpoint.identity import SEEDS, Hasher, is_collection
 from pareback.engine.checkpoint.journal import Journal
 from pareback.engine.parallel.work_queue import Job
@@ -104,8 +105,7 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
         if not (differing := min(_changed(record["parts"], identity.parts), differing, key=len)):
             break
     else:
-        # A regression's hash is of its model's columns, and up to release 0.2.0 a formula's calls could give others.
-        if differing == {"data"} and "release" not in record and "(" in str(problem.settings.get("formula")):
+        if "release" not in record and differing <= _newer_parts(problem):
             return None
         in_a_grid_search = "estimator" in identity.parts and "data" in differing
         raise journal.refusal(_CHANGED + listing(sorted(differing)), _IN_A_GRID_SEARCH if in_a_grid_search else "")
@@ -121,19 +121,19 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
     return None if other_score else (problem, identity)
 
 
+def _newer_parts(problem: Problem) -> frozenset[str]:
+    """The parts of a problem's identity that release 0.2.0 may have made otherwise from the same call."""
+    # It took a column such as Subject for a candidate.
+    has_subject = any(map(is_subject_name, problem.data.left_out))
+    return problem.newer_defaults | ({"data", "features", "settings", "folds"} if has_subject else set())
+
+
 def _staleness(journal: Journal, record: dict[str, Any], problem: Problem) -> Callable[[str, str], bool]:
     """A test of an entry's section and key, for another release's journal: whether its value might now be another."""
     if problem.n_rows is None:
         return lambda section, key: False
     # Scans, subtrees and the repeats of a check cannot be scored again one by one, so they need other grounds.
-    if family := problem.settings.get("family"):
-        # Up to release 0.2.0, the negative binomial could stop at a lower maximum, and the screen of many adds could
-        # prune the best one.
-        is_screened = family in ("binomial", "poisson", "gamma") and len(problem.features) > 256
-        vouched = "release" in record or not (is_screened or family == "negative-binomial")
-    else:
-        # Witnesses speak for an estimator that is refitted, and not for a fast evaluator.
-        vouched = bool(journal.witnesses()) and Problem.subset_scorer(problem) is not None
+    vouched = problem.scores_as_in(record.get("release"), bool(journal.witnesses()))
 
     def is_stale(section: str, key: str) -> bool:
         # No witness is a failure, an estimate that was lost as NaN, or the empty set, whose keys are just its parts.

@@ -35,6 +35,8 @@ def drawn(seed):
         options.pop("offset", None)
     if "imputation" not in options and draw.random() < 0.5:
         options["criterion"], methods = "aic", ["sffs", "beam", "swap", "exhaustive"]
+    elif "groups" in options:
+        options["alpha"] = 0.1  # Sixty uneven groups leave the test of a spline under ten degrees of freedom.
     return options, draw.choice(methods)
 
 

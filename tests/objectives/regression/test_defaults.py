@@ -119,7 +119,9 @@ def test_survey_weights_put_a_cox_model_on_robust_tests(study):
         for option in ("weights", "sampling_weights")
     )
     assert given.selected == meant.selected == ("a", "b")
-    assert [step.pvalue for step in given.steps] == pytest.approx([step.pvalue for step in meant.steps])
+    errors = [each.model.summary()["standard_error"].to_numpy() for each in (given, meant)]
+    assert errors[0] * (300 / 299) ** 0.5 == pytest.approx(errors[1])  # A survey's have that factor.
+    assert given.settings["objective"]["test"] == "wald"
 
 
 @pytest.mark.parametrize(("options", "test"), [({"family": "gamma"}, "f"), ({"event": "died"}, "wald")])

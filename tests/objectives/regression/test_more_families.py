@@ -290,4 +290,5 @@ def test_ordinal_robust_errors_come_from_each_rows_influence(frame):
         return estimates(model(weights=1 + step * (frame["ward"] == ward).to_numpy()))[:, 0]
 
     influences = [(nudged(ward, 1e-4) - nudged(ward, -1e-4)) / 2e-4 for ward in range(4)]
-    assert_allclose(estimates(model(groups="ward"))[:, 1], np.linalg.norm(influences, axis=0) * (4 / 3) ** 0.5, 1e-5)
+    sampled = model(groups="ward", sampling_weights=np.ones(40))
+    assert_allclose(estimates(sampled)[:, 1], np.linalg.norm(influences, axis=0) * (4 / 3) ** 0.5, 1e-5)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import pareback as pb
 from pareback.objectives.regression.backends.wald import wald_tests
@@ -47,11 +48,14 @@ class TestEveryFamily:
         counted = pb.select(regression(study, target, frequency_weights="copies", **options, **kind))
         assert_same(counted, pb.select(regression(repeated, target, **options, **kind)))
 
-    def test_equal_imputations_give_the_wald_tests_of_one(self, study, target, options):
+    def test_equal_imputations_give_the_errors_of_one(self, study, target, options):
         pooled = pb.select(regression([study] * 3, target, **options), "stepwise", start=[])
         plain = regression(study, target, criterion="pvalue", test="wald", **options)
         alone = pb.select(plain, "stepwise", start=[])
-        assert_allclose([step.pvalue for step in pooled.steps], [step.pvalue for step in alone.steps], rtol=1e-5)
+        assert [step.feature for step in pooled.steps] == [step.feature for step in alone.steps]
+        summary, df = pooled.model.summary(), study["died"].sum() if "event" in options else 300
+        df -= len(summary) + ("theta" in pooled.model.statistics)
+        assert_allclose(summary["pvalue"], 2 * stats.t.sf(abs(summary["statistic"]), df * (df + 1) / (df + 3)))
         assert_allclose(pooled.model.summary()["standard_error"], alone.model.summary()["standard_error"], rtol=1e-6)
 
     def test_aliased_columns_take_over_from_those_that_leave(self, study, target, options):
@@ -70,7 +74,8 @@ class TestEveryFamily:
 
 
 def test_multinomial_errors_are_those_of_statsmodels(study):
-    ours = pb.select(pb.Regression(study, "vote", ["a", "b"], groups="clinic"), size=2).model.summary()
+    objective = pb.Regression(study, "vote", ["a", "b"], groups="clinic", sampling_weights=np.ones(300))
+    ours = pb.select(objective, size=2).model.summary()
     peer = sm.MNLogit(study["vote"], sm.add_constant(study[["a", "b"]])).fit(disp=0, tol=1e-12)
     totals = pd.DataFrame(peer.model.score_obs(peer.params.to_numpy())).groupby(study["clinic"]).sum().to_numpy()
     influences = totals @ peer.normalized_cov_params
@@ -215,7 +220,8 @@ class TestImputations:
         ({"groups": 2**60 + np.arange(300) % 50 * 100}, {}, "too many digits"),
         ({"strata": "side", "stream": True}, {}, "are for Cox models"),
         ({"groups": np.ones(300)}, {}, "too few groups: all rows are in one"),
-        ({"groups": "died"}, {}, "too few groups to test 'group'"),
+        ({"groups": "died", "sampling_weights": "pw"}, {"method": "backward"}, "survey's 1 degree of freedom"),
+        ({"groups": True}, {}, "must name the column"),
         ({"groups": "copies", "criterion": "aic"}, {}, "too few groups for the design-based AIC"),
         ({"groups": np.arange(300) % 5}, {"choose": "best"}, "No score compares"),
         ({"sampling_weights": -np.ones(300)}, {}, "cannot be negative"),
@@ -236,13 +242,22 @@ def test_separation_is_refused_in_the_model_and_fails_a_candidate(study):
 
 
 def test_errors_that_are_too_small_are_named(study):
+    with pytest.warns(pb.SelectionWarning, match="only 5 groups"):
+        pb.select(pb.Regression(study, "y", ["a", "b"], groups=np.arange(300) % 5))
     with pytest.warns(pb.SelectionWarning, match="only 12 groups"):
-        pb.select(regression(study, groups=np.arange(300) % 12))
-    with pytest.warns(pb.SelectionWarning, match="level of side occurs in under 5 groups"):
+        pb.select(regression(study, groups=np.arange(300) % 12, sampling_weights="pw"))
+    with pytest.warns(pb.SelectionWarning, match="level of side occurs in under 2 groups"):
         pb.select(regression(study.assign(side=study["side"].mask(study["clinic"] == "c1", "top")), groups="clinic"))
-    table = study.rename(columns={"clinic": "clinic_id"})
-    assert says(regression(table).prepare(), "groups='clinic_id'")
-    assert not says(regression(table, groups="clinic_id").prepare(), "groups=")
+
+
+def test_a_term_that_the_groups_cannot_test_is_named(study):
+    table = study.assign(kind=np.arange(300) % 7 * 100)
+    with pytest.raises(pb.InputError, match="too few groups to test 'kind'"):
+        pb.select(pb.Regression(table, "y", ["a", "kind"], groups=np.arange(300) % 4, categorical="kind"))
+    with pytest.warns(pb.SelectionWarning) as caught:
+        result = pb.select(regression(study, groups="died"))
+    assert any("too few groups for the coefficients of group" in str(each.message) for each in caught)
+    assert result.steps[0].feature == "group"
 
 
 def test_fractional_cox_weights_change_the_errors_but_not_the_criterion(study):

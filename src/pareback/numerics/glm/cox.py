@@ -111,6 +111,11 @@ class Risks:
     def by_row(self) -> FloatArray:
         return np.asarray(self.expected[0])
 
+    def working(self, columns: FloatArray) -> FloatArray:
+        """Each row less the mean of the risk sets that it was in; and ones, for the level of the baseline hazard."""
+        means = self.share_out(self.means(columns) * self._term_weights) / self.expected.clip(np.finfo(float).tiny)
+        return np.vstack([columns - means, np.ones_like(self.expected)])
+
     def gram(self, left: FloatArray, right: FloatArray) -> FloatArray:
         """The Hessian is the sum, over the terms, of the columns' covariance in each under its rows' risks."""
         if left is not right:

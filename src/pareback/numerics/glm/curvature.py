@@ -19,8 +19,12 @@ class Curvature(Protocol):
     def by_row(self) -> FloatArray:
         """How much each row counts in the Hessian."""
 
+    def working(self, columns: FloatArray) -> FloatArray:
+        """The columns of a least-squares fit that has about the same leverages, under the weights `by_row`."""
+        return columns
 
-class Diagonal:
+
+class Diagonal(Curvature):
     """The curvature of independent rows with one equation."""
 
     def __init__(self, weights: FloatArray) -> None:
@@ -49,7 +53,7 @@ class Diagonal:
         return left[..., rows] @ (right[..., rows] * self.weights[rows]).mT
 
 
-class Bordered:
+class Bordered(Curvature):
     """The curvature of independent rows with ancillary parameters.
 
     The second derivatives are `weights` by each row's predictor twice, `border` by an ancillary parameter and a row's
@@ -63,13 +67,19 @@ class Bordered:
     def by_row(self) -> FloatArray:
         return self._weights
 
+    def working(self, columns: FloatArray) -> FloatArray:
+        """An ancillary parameter moves a row's slope as a column would that held `border` over `weights`."""
+        rows = slice(self._rows)
+        acting = self._edge[:, rows] / self._weights[rows].clip(np.finfo(float).tiny)
+        return np.asarray(columns[:, rows] + columns[:, self._rows :] @ acting)
+
     def gram(self, left: FloatArray, right: FloatArray) -> FloatArray:
         gram = Diagonal(self._weights).gram(left, right)
         gram += left[..., self._rows :] @ (right @ self._edge.T).mT
         return np.asarray(gram + left @ self._edge.T @ right[..., self._rows :].mT)
 
 
-class Coupled:
+class Coupled(Curvature):
     """The multinomial's curvature, which ties each row's equations together."""
 
     def __init__(self, shares: FloatArray, weights: FloatArray) -> None:

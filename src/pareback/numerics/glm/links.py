@@ -20,12 +20,19 @@ class Link(ABC):
     def mean(self, eta: FloatArray) -> FloatArray:
         """The inverse of the link."""
 
+    @abstractmethod
+    def slope(self, eta: FloatArray) -> FloatArray:
+        """The derivative of `mean`."""
+
 
 class Identity(Link):
     name = "identity"
 
     def mean(self, eta: FloatArray) -> FloatArray:
         return eta
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        return np.ones_like(eta)
 
 
 class Log(Link):
@@ -34,6 +41,8 @@ class Log(Link):
     @np.errstate(over="ignore")
     def mean(self, eta: FloatArray) -> FloatArray:
         return np.exp(eta)
+
+    slope = mean
 
 
 class Loss(NamedTuple):
@@ -68,6 +77,10 @@ class BinaryLink(Link):
     @np.errstate(invalid="ignore")
     def mean(self, eta: FloatArray) -> FloatArray:
         return np.exp(-self.success(eta).value)
+
+    def slope(self, eta: FloatArray) -> FloatArray:
+        loss = self.success(eta)
+        return -loss.slope * np.exp(-loss.value)
 
     def log_odds(self, eta: FloatArray) -> FloatArray:
         return self.failure(eta).value - self.success(eta).value

@@ -40,12 +40,18 @@ class DesignArrays:
     groups: IntArray | None = None
     #: Sampling weights, all positive, on any scale.
     sampling: FloatArray | None = None
+    #: A code for each row's stratum of a survey. No group lies in two. Codes need not be consecutive.
+    sampling_strata: IntArray | None = None
+    #: How many units the survey drew in each row's stratum, if some of them have no row here.
+    units_drawn: FloatArray | None = None
     #: For start-stop Cox: a row is at risk after this time, which is before `y`.
     entry: FloatArray | None = None
     #: For grouped binomial: how many trials `y` is a share of.
     trials: FloatArray | None = None
     #: How many imputations are stacked here. Each row's copies lie together, and count as one row.
     imputations: int = 1
+    #: Whether `groups` only correct the errors of a fit, while a search compares models by their likelihood.
+    ranks_by_likelihood: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -64,7 +70,25 @@ class DesignArrays:
     @property
     def is_design_based(self) -> bool:
         """Whether the rows are no independent draws, so that the likelihood is only a way to get estimates."""
-        return self.groups is not None or self.sampling is not None
+        return self.is_survey or (self.groups is not None and not self.ranks_by_likelihood)
+
+    @property
+    def is_survey(self) -> bool:
+        return self.sampling is not None or self.sampling_strata is not None
+
+    @cached_property
+    def units_by_stratum(self) -> FloatArray:
+        """How many groups, or else observations, a survey drew in each stratum, by its code."""
+        strata = np.zeros(len(self.y), np.intp) if self.sampling_strata is None else self.sampling_strata
+        units = count_units(strata, self.groups, self.counts, self.imputations)
+        if self.units_drawn is not None:
+            units[strata] = self.units_drawn
+        return units
+
+    @cached_property
+    def survey_df(self) -> int:
+        """The units that have rows, less one for the mean of each stratum that has several."""
+        return self.n_groups - int(np.count_nonzero(self.units_by_stratum > 1))
 
     @cached_property
     def row_weights(self) -> FloatArray | None:
@@ -112,17 +136,19 @@ class DesignArrays:
 
     def by_row(self) -> dict[str, Any]:
         """The fields that have an entry for each row, or are None."""
-        others = ("family", "owner", "n_classes", "imputations")
+        others = ("family", "owner", "n_classes", "imputations", "ranks_by_likelihood")
         return {each.name: getattr(self, each.name) for each in fields(self) if each.name not in others}
 
     def arrays(self) -> tuple[Any, ...]:
         """All its numbers, to be hashed."""
-        X, *others = (array for name, array in self.by_row().items() if array is not None or name in _ALWAYS_HASHED)
+        hashed = self.by_row()
+        del hashed["units_drawn"]  # It is newer than the surveys in some checkpoints.
+        X, *others = (array for name, array in hashed.items() if array is not None or name in _ALWAYS_HASHED)
         return self.owner, *((X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr)), *others
 
     def take(self, rows: IntArray) -> Self:
         """The same columns on some rows, which may repeat, of every imputation."""
-        return replace(self, **self._at(self.copies_of(rows)))
+        return replace(replace(self, **self._at(self.copies_of(rows))), units_drawn=None)
 
     def copies_of(self, rows: IntArray) -> IntArray:
         """Where the imputations of some rows are in the arrays."""
@@ -136,6 +162,13 @@ class DesignArrays:
 
     def _at(self, places: IntArray) -> dict[str, Any]:
         return {name: array[places] for name, array in self.by_row().items() if array is not None}
+
+
+def count_units(strata: IntArray, groups: IntArray | None, counts: FloatArray | None, imputations: int) -> FloatArray:
+    """How many groups each stratum holds, by its code; or with no groups, how many observations."""
+    if groups is None:
+        return np.asarray(np.bincount(strata, counts) / imputations)
+    return np.bincount(strata[np.unique(groups, return_index=True)[1]]).astype(float)
 
 
 def columns_of(owner: IntArray, positions: IntArray) -> IntArray:

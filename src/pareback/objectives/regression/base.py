@@ -22,6 +22,8 @@ from pareback.objectives.regression.rules import Conditions, RegressionRules
 
 #: With no more columns than this, the usual search is the default however few the rows are.
 _FEW_COLUMNS = 20
+#: Release 0.2.0 screened the adds of a likelihood model if there were more than this.
+_SCREENED = 256
 
 
 @dataclass(eq=False, kw_only=True)
@@ -70,7 +72,8 @@ class RegressionBase(Problem):
     def _obstacle(self, method: str | None) -> str | None:
         """What is wrong with the model with every feature, as the end of a sentence."""
         if not self.fits_all:
-            return "has too many coefficients for the rows"
+            is_survey = (rows := self.rows()) and rows.is_survey and rows.groups is not None
+            return f"has too many coefficients for the {'sampling units' if is_survey else 'rows'}"
         if method or self.conditions.change_in_estimate is not None:
             return None
         # The search would begin with this fit, so it costs nothing.
@@ -79,6 +82,17 @@ class RegressionBase(Problem):
         n, penalties = self.counts()
         is_crowded = penalties.candidates > max(_FEW_COLUMNS, n / (2 * penalties.equations))
         return "has under two rows for each coefficient" if is_crowded and self.default_criterion else None
+
+    def scores_as_in(self, release: str | None, has_witnesses: bool) -> bool:
+        if release is not None or (rows := self.rows()) is None:
+            return True
+        # Up to release 0.2.0, robust and pooled tests made no allowance for a small sample.
+        if rows.is_design_based or rows.imputations > 1:
+            return False
+        if rows.family.least_squares:
+            return True
+        # A fit could stop at a lower maximum, and the screen of many adds could prune the best one.
+        return rows.family.fitting(rows).highest_maximum is None and len(self.features) <= _SCREENED
 
     def evaluator(self, units: Units, context: Context) -> Evaluator:
         return self.backend.evaluator(units, context, self.criterion.name, self.test)
@@ -129,4 +143,7 @@ class RegressionBase(Problem):
             return (penalties.most_rank_for_aicc - penalties.null_rank) // penalties.equations
         needs_residuals = self._by_f or (rows and (rows.is_design_based or rows.imputations > 1))
         can_saturate = family.can_saturate or (rows and rows.trials is not None)
-        return n - penalties.null_rank // penalties.equations - bool(not can_saturate or needs_residuals)
+        most = n - penalties.null_rank // penalties.equations - bool(not can_saturate or needs_residuals)
+        if rows and rows.is_survey and self.test == "wald":
+            return min(most, rows.survey_df // penalties.equations - rows.has_intercept)
+        return most

@@ -23,7 +23,7 @@ class Design(DesignArrays):
     @cached_property
     def is_robust(self) -> bool:
         """Whether errors come from a sandwich."""
-        return self.is_design_based or self.family.needs_sandwich(self)
+        return self.groups is not None or self.is_survey or self.family.needs_sandwich(self)
 
     @cached_property
     def sample_size(self) -> int:

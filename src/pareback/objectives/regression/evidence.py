@@ -10,8 +10,12 @@ from pareback.objectives.regression.criteria import Penalties
 from pareback.objectives.regression.design import Design
 
 _EVENTS_EACH = 10
-#: With fewer groups than this in all, or in one level of a factor, a sandwich is clearly too small.
-_FEW_GROUPS, _FEW_IN_LEVEL = 30, 5
+#: With fewer units than these, in all or in one level of a factor, a survey's errors are clearly too small.
+_FEW_UNITS = 30, 5
+#: The same for CR2. It cannot see the noise that a level's only group shares.
+_FEW_GROUPS = 6, 2
+DESIGN_BASED_AIC = Notice("AIC is Lumley and Scott's design-based one.")
+RANKS_BY_LIKELIHOOD = Notice("The search still ranks its moves as if the rows were independent, so it may keep noise.")
 
 
 def supports_aic(design: Design) -> bool:
@@ -52,36 +56,29 @@ def error_notices(
     design: Design, factors: Mapping[Feature, IntArray], repeating_id: Feature | None
 ) -> Iterator[Notice]:
     """How the errors are estimated, and when they are too small. `factors` holds each category's level codes."""
-    if repeating_id is not None and design.entry is not None:
-        yield Notice(
-            f"Checks keep together the rows that share a value of {repeating_id}. If one can have several events, the "
-            f"errors must allow for that too: give groups={repeating_id!r}."
-        )
+    if repeating_id is not None and design.groups is None:
+        yield Notice(f"Checks keep together the rows that share a value of {repeating_id}. None has several events.")
     elif repeating_id is not None:
-        yield Notice(
-            f"Rows share values of {repeating_id}. Checks keep them together, but the selection and its errors take "
-            f"them as independent. For cluster-robust ones, give groups={repeating_id!r}."
-        )
+        yield Notice(f"Rows share values of {repeating_id}, so it is taken for `groups`. If not, give groups=False.")
     if design.imputations > 1:
         yield Notice(
             f"{design.imputations:,} imputations are pooled by Rubin's rules, and terms are tested by D1. Measures of "
             "fit, such as AIC, are means over them."
         )
-    if design.is_design_based:
-        kind = "cluster-robust" if design.sampling is None else "design-based"
-        over = "" if design.groups is None else f", over {counted(design.n_groups, 'group')}"
-        yield Notice(f"Errors are {kind}{over}, and AIC is Lumley and Scott's design-based one.")
+    if design.is_survey or design.groups is not None:
         noun = "row" if design.groups is None else "group"
-        if design.n_groups < _FEW_GROUPS:
-            text = (
-                f"With only {counted(design.n_groups, noun)}, robust errors are too small, and noise may be selected."
-            )
+        few, few_in_level = _FEW_UNITS if design.is_survey else _FEW_GROUPS
+        if design.is_survey:
+            yield Notice(f"Errors are design-based, with {counted(design.survey_df, 'degree')} of freedom.")
+        else:
+            yield Notice(f"Errors are cluster-robust (CR2), over {counted(design.n_groups, 'group')}.")
+        yield DESIGN_BASED_AIC if design.is_design_based else RANKS_BY_LIKELIHOOD
+        if design.n_groups < few:
+            text = f"With only {counted(design.n_groups, noun)}, robust errors are unsure, and noise may be selected."
             yield Notice(text, serious=True)
-        elif rare := [name for name, codes in factors.items() if _fewest_groups(design, codes) < _FEW_IN_LEVEL]:
-            text = (
-                f"A level of {listing(rare)} occurs in under {_FEW_IN_LEVEL} {noun}s, so its robust error is too small"
-            )
-            yield Notice(f"{text}, and the term may be selected by chance. Merge rare levels.", serious=True)
+        elif rare := [name for name, codes in factors.items() if _fewest_groups(design, codes) < few_in_level]:
+            text = f"A level of {listing(rare)} occurs in under {few_in_level} {noun}s, so its robust error is too"
+            yield Notice(f"{text} small, and the term may be selected by chance. Merge rare levels.", serious=True)
     elif design.is_robust:
         yield Notice(
             "The weights are fractional, so errors are robust, as in R. Unless every test is Wald's, the search "

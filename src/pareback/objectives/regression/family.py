@@ -75,8 +75,6 @@ class Family(ABC):
     refuses_survey_weights = False
     #: What `sample_size` counts, for messages.
     counted = "row"
-    #: Whether a sandwich is multiplied by g / (g - 1), for g groups.
-    scales_sandwich = True
     #: Whether predictions or their scores need more than `eta`: θ, or thresholds. A copy from `at` holds them.
     has_parameters = False
     parameters: FloatArray = np.empty(0)

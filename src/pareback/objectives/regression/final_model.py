@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -51,8 +51,12 @@ class FinalFit:
 
     @property
     def test_name(self) -> str:
-        if self.fit.naive_covariance is not None:
-            return "robust Wald chi-squared" if self.fit.between is None else "pooled Wald F, D1"
+        if self.fit.between is not None:
+            return "pooled Wald F, D1"
+        if (design := self.design) and design.is_robust:
+            if design.is_survey:
+                return "design-based Wald F"
+            return "robust Wald chi-squared" if design.groups is None else "cluster-robust Wald F, HTZ"
         return "F" if self.by_f or self.recipe.family.dispersed else "likelihood-ratio chi-squared"
 
     def spreads(self) -> FloatArray:
@@ -126,8 +130,7 @@ class FinalFit:
             return ()
         if self._baselines_of:
             return shrinkage.series_of(lambda factor: shrinkage.log_hazards(self.baselines(factor)), 12)
-        # How the errors are estimated makes no difference to an intercept.
-        sample = DesignSample.of(replace(design, groups=None))
+        sample = DesignSample.of(design)
         degree = 1 if design.family.least_squares else 20
         return shrinkage.series_of(lambda factor: sample.intercepts(self._linear, factor), degree)
 
@@ -136,7 +139,7 @@ class FinalFit:
         fit, design, leaving = self.fit, self.design, self.recipe.coding.owner == position
         if design and fit.naive_covariance is not None:
             found = wald_tests(design, fit, np.arange(len(leaving)), {position: leaving.nonzero()[0]})
-            return found.df[0], found.statistic[0], found.log_p[0]
+            return found.df[0], found.f[0] * (1 if " F" in self.test_name else found.df[0]), found.log_p[0]
         df, by_f, is_regular = len(estimates), self.test_name == "F", not np.isnan(fit.coefficients).any()
         if is_regular and design is None:
             # In least squares, Wald's statistic is the drop's own, and needs no fit.
@@ -185,7 +188,7 @@ class FinalFit:
 
 def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
     recipe, family = final.recipe, final.recipe.family
-    quasi = final.by_f and not family.dispersed
+    quasi = final.by_f and not family.dispersed and final.fit.naive_covariance is None
     fit, leading = family.tabulated(final.fit, recipe.response)
     errors = np.sqrt(fit.covariance.diagonal() * (final.pearson if quasi else 1.0))
     if final.design and fit.separated:
@@ -197,7 +200,7 @@ def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
         family=family.name,
         table=tuple(map(Coefficient, *columns)),
         formula=formula_text(recipe.response, recipe.target, recipe.coding, recipe.has_c, recipe.trials),
-        statistic_name="z" if np.isinf(df[~np.isnan(df)]).all() and fit.between is None else "t",
+        statistic_name="z" if np.isinf(df[~np.isnan(df)]).all() else "t",
         ratio_name=family.ratio_name,
         statistics=_statistics(final, penalties) | final.events(),
         notation=recipe.notation,

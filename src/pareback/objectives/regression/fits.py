@@ -1,8 +1,9 @@
 """What a backend offers, and the fit that it returns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,62 @@ from pareback.objectives.regression.criteria import Penalties
 
 #: None unless the criterion is "pvalue". A pair holds the test to enter and the test to leave.
 Test: TypeAlias = str | tuple[str, str] | None
-#: `effects`, `scores` and `rows`. `effects @ scores` is how far each of the design's `rows` moves the estimates.
-Scores: TypeAlias = tuple[FloatArray, FloatArray, IntArray]
+
+
+class Working(NamedTuple):
+    """A fit near its estimate, as weighted least squares. A row's scores are about its `columns` times its `slopes`."""
+
+    #: (columns, rows). Any beyond the parameters' stand for what the likelihood has estimated away, as Cox's baseline.
+    columns: FloatArray
+    #: The loss's derivative by each row's predictor, (equations, rows); and the information that each row has on that.
+    slopes: FloatArray
+    weights: FloatArray
+    #: The first equation's, without the offset.
+    predictor: FloatArray
+
+
+class Scores(NamedTuple):
+    """`effects @ scores` is how far each of the design's `rows` moves the entries of the covariance, to first order."""
+
+    effects: FloatArray
+    #: (parameters, rows). A row's weight and count are included.
+    scores: FloatArray
+    rows: IntArray
+    working: Callable[[], Working]
+
+
+class Freedom(ABC):
+    """How well a covariance is itself known."""
+
+    @abstractmethod
+    def of(self, contrasts: FloatArray, every_equation: bool) -> tuple[FloatArray, FloatArray]:
+        """For each Wald test: the denominator's degrees of freedom, and the factor on its statistic.
+
+        `contrasts` is (tests, contrasts, entries of the covariance). With `every_equation`, they are those of the first
+        equation, and the same ones of the other equations are tested with them.
+        """
+
+    def mapped(self, change: Callable[[FloatArray], FloatArray]) -> Self:
+        """That of other entries. `change` gives them from the present ones, linearly, along an array's first axis."""
+        return self
+
+
+@dataclass(frozen=True)
+class FixedFreedom(Freedom):
+    df: float
+
+    def of(self, contrasts: FloatArray, every_equation: bool) -> tuple[FloatArray, FloatArray]:
+        return np.full(len(contrasts), float(self.df)), np.ones(len(contrasts))
+
+
+@np.errstate(all="ignore")
+def barnard_rubin(complete_df: FloatArray, increase: FloatArray, imputations: int) -> FloatArray:
+    """The degrees of freedom of a pooled estimate, whose variance the missing values raise by the share `increase`.
+
+    They never exceed those of the complete data (Barnard and Rubin 1999).
+    """
+    observed = complete_df * (1 - 2 / (complete_df + 3)) / (1 + increase)
+    return np.asarray(1 / ((increase / (1 + increase)) ** 2 / (imputations - 1) + 1 / observed))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +105,8 @@ class Fit:
     imputations: int = 1
     #: If pooled: the part of `covariance` that comes from the differences between the imputations.
     between: FloatArray | None = None
+    #: That of a sandwich; or if the fit is pooled, that of its covariance within one imputation.
+    freedom: Freedom | None = None
 
     @property
     def naive(self) -> FloatArray:
@@ -57,7 +114,7 @@ class Fit:
         return self.covariance if self.naive_covariance is None else self.naive_covariance
 
     def criterion(self, name: str, penalties: Penalties) -> float:
-        rank = self.rank if self.effective_rank is None else self.effective_rank
+        rank = self.effective_rank if name == "aic" and self.effective_rank is not None else self.rank
         return self.minus_2_log_l + penalties.of(name, rank).item()
 
     def slope_entries(self, has_intercept: bool) -> IntArray:
@@ -65,12 +122,16 @@ class Fit:
         return np.arange(self.coefficients.size).reshape(self.coefficients.shape)[:, has_intercept:]
 
     def degrees_of_freedom(self, dispersed: bool) -> FloatArray:
-        """For Student's t of each entry of `covariance`: infinite for a z, and Rubin's if the fit is pooled."""
-        if self.between is not None:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                return (self.imputations - 1) * (self.covariance.diagonal() / self.between.diagonal()) ** 2
-        is_t = dispersed and self.naive_covariance is None
-        return np.full(len(self.covariance), self.residual_df if is_t else np.inf)
+        """For Student's t of each entry of `covariance`. They are infinite for a z."""
+        if self.freedom is None:
+            return np.full(len(self.covariance), self.residual_df if dispersed else np.inf)
+        df = self.freedom.of(np.eye(len(self.covariance))[:, None], every_equation=False)[0]
+        if self.between is None:
+            return df
+        with np.errstate(all="ignore"):
+            return barnard_rubin(
+                df, self.between.diagonal() / (self.covariance - self.between).diagonal(), self.imputations
+            )
 
 
 class Baseline(NamedTuple):

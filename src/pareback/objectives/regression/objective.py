@@ -29,18 +29,21 @@ class Regression(RegressionOptions, Objective):
         offset: A column that enters the linear predictor with a coefficient of 1.
         strata: For Cox, one or more columns whose levels each have their own baseline hazard.
         groups: One or more columns that say which rows belong together, as a patient's visits do. Errors are
-            cluster-robust, and every fold and resample keeps a group whole.
+            cluster-robust, and every fold and resample keeps a group whole. By default it is an ID that repeats, such
+            as `patient_id`, if there is one. False takes the rows for independent.
         sampling_weights: A survey's weights, or inverse probabilities, on any scale. Errors are design-based.
+        sampling_strata: One or more columns that name a survey's strata. Its sampling units are the `groups`.
         imputation: The column that numbers stacked imputed data sets; 0, the original, is left out. One search runs
             over all, by pooled tests.
         criterion: "aic", "aicc", "bic", "ebic" or "pvalue"; for gaussian also "cp", "adjr2", "rss" or "press". The
             default is "aic", or "ebic" if the model with every feature cannot be fitted. With `groups`,
-            `sampling_weights` or imputations it is "pvalue", by Wald tests.
+            a survey or imputations it is "pvalue", by Wald tests.
         alpha: For "pvalue": one level, or `(to enter, to leave)`. The default is 0.05.
         test: For "pvalue": "f", "lr", "wald" or "score", or `(to enter, to leave)`. The default is "f" for
             gaussian and gamma, and "lr" otherwise.
         missing: "drop" uses the complete rows, "indicator" gives missing features a column of their own, and
-            "error" refuses them. The default is "drop", or "indicator" if that would lose over half the rows.
+            "error" refuses them. The default is "drop", or "indicator" if that would lose over half the rows and
+            there is no `exposure`.
         categorical: Columns to take as categories, though they hold numbers.
         exclude: Columns that are no candidates.
         max_vif: The highest variance inflation factor that a term may have.

@@ -31,6 +31,7 @@ from pareback.objectives.regression.rules import Conditions
 from pareback.objectives.regression.specification import ROLES
 
 _READING = ("categorical", "sheet", "header", "separator", "encoding", "decimal", "date_order", "na_values")
+_DESIGN_ROLES = ("groups", "sampling_weights", "sampling_strata")
 _SIGNS = dict.fromkeys(("+", "positive", "1", "+1", "1.0"), 1) | dict.fromkeys(("-", "−", "negative", "-1", "-1.0"), -1)
 
 
@@ -52,6 +53,7 @@ class RegressionOptions:
     strata: Any = None
     groups: Any = None
     sampling_weights: Any = None
+    sampling_strata: Any = None
     imputation: Any = None
     criterion: str | None = None
     alpha: float | tuple[float, float] | None = None
@@ -94,6 +96,8 @@ def in_lower_case(given: RegressionOptions) -> RegressionOptions:
 def check_options(given: RegressionOptions) -> None:
     """Refuse what can be refused before the data is read."""
     _check_target(given)
+    if given.groups is True:
+        raise InputError("`groups` must name the column that says which rows belong together, or be False.")
     for label, value, choices in (
         ("family", given.family, tuple(FAMILIES)),
         ("link", given.link, LINKS),
@@ -122,6 +126,20 @@ def criterion_of(given: RegressionOptions) -> str:
     return given.criterion or ("pvalue" if _dependence(given) else "aic")
 
 
+def role_of(given: RegressionOptions, role: str) -> Any:
+    """What was given for a role, or None."""
+    return None if (value := getattr(given, role, None)) is False and role == "groups" else value
+
+
+def with_repeating_id(given: RegressionOptions, design: Design) -> tuple[RegressionOptions, Design]:
+    """For `groups` that the user did not name. Terms go by robust Wald tests, unless the user asked for another way."""
+    if _dependence(given):
+        return given, design
+    if given.criterion in (None, "pvalue") and set(as_tuple(given.test)) <= {"wald"}:
+        return replace(given, criterion="pvalue", test="wald"), design
+    return given, replace(design, ranks_by_likelihood=True)
+
+
 def reading_options(given: RegressionOptions) -> dict[str, Any]:
     return {name: getattr(given, name) for name in _READING}
 
@@ -147,14 +165,17 @@ def with_survey_weights(
     return given, [] if any_scale else [Notice(fault, serious=True)]
 
 
-def read_criteria(given: RegressionOptions, family: Family, n: int) -> tuple[Criterion, list[Criterion]]:
+def read_criteria(given: RegressionOptions, design: Design, n: int) -> tuple[Criterion, list[Criterion]]:
     """The criterion to walk by, and the others that `choose` may name."""
+    family = design.family
     names = INFORMATION_CRITERIA + (LEAST_SQUARES_CRITERIA if family.least_squares else ())
     if (name := criterion_of(given)) not in (*names, "pvalue"):
         raise InputError(f"criterion={name!r} is for gaussian models, and this one is {family.name}. Use aic or bic.")
     criterion = criterion_named(name, n, _levels(given.alpha) if name == "pvalue" else None)
     if dependence := _dependence(given):
         names = ("aic",) if name == "pvalue" and "aic" in dependence.criteria else ()
+    elif design.is_robust and read_test(given, family) == "wald":
+        names = INFORMATION_CRITERIA  # Such a search has each model's likelihood, and no more.
     return criterion, [criterion_named(other, n) for other in names if other != name]
 
 
@@ -205,7 +226,7 @@ def settings_of(given: RegressionOptions, family: Family) -> dict[str, Any]:
 def _dependence(given: RegressionOptions) -> _Dependence | None:
     if given.imputation is not None or is_list_of_tables(given.data):
         return _Dependence("imputations", "each has a likelihood of its own, and no rule pools those", ("pvalue",))
-    if names := [f"`{name}`" for name in ("groups", "sampling_weights") if getattr(given, name) is not None]:
+    if names := [f"`{name}`" for name in _DESIGN_ROLES if role_of(given, name) is not None]:
         return _Dependence(" and ".join(names), "it takes the rows for independent draws", ("pvalue", "aic", "rss"))
     return None
 

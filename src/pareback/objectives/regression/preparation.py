@@ -14,6 +14,7 @@ from pareback.data.loading import is_list_of_tables, load_stacked, load_table
 from pareback.data.options import as_tuple
 from pareback.data.table import Table
 from pareback.objectives.regression import evidence, options
+from pareback.objectives.regression.dependence import with_inferred_groups, with_survey_units
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.families.registry import family_of, read_response
 from pareback.objectives.regression.formula.terms import Coding, Specification
@@ -31,7 +32,10 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     whole, specification = roles.table, _specify(given, roles)
     coding = specification.coding
     numbers = whole.matrix(coding.plain, keep_sparse=True)
-    rows = choose_rows(whole, coding, numbers, roles, given.missing)
+    rows = choose_rows(whole, coding, numbers, roles, given.missing, has_exposure := bool(as_tuple(given.exposure)))
+    newer_defaults = {"data", "settings"} if has_exposure and rows.loses_most and given.missing is None else set()
+    # Up to release 0.2.0, a formula's calls could give other columns.
+    newer_defaults |= {"data"} if "(" in (given.formula or "") else set()
     given = replace(given, missing=rows.policy)
     table = whole if rows.used is None else whole.take(rows.used)
     columns, filled = roles.complete(rows.used)
@@ -49,14 +53,18 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     X, copies = coding.matrix(table, numbers), roles.imputations
     design = Design(family_of(response), X, coding.owner, imputations=copies, **filled | decided)
     default_criterion = given.criterion is None and given.alpha is None
+    taken = chain(coding.schemas, roles.sources())
+    ids = first_of(table, copies).repeating_id(taken) if given.groups is None else None
+    design = with_survey_units(with_inferred_groups(design, ids) if ids else design, roles, rows.used)
+    if inferred := ids if design.groups is not None else None:
+        given, design = options.with_repeating_id(given, design)
+        newer_defaults |= {"settings"} if given.test == "wald" else set()
     given, on_weights = options.with_survey_weights(given, design, columns.get("weights"))
-    criterion, other_criteria = options.read_criteria(given, design.family, design.n)
+    criterion, other_criteria = options.read_criteria(given, design, design.n)
     evidence.check_groups(design, criterion.name)
     conditions = options.read_conditions(given, design.family, coding)
     factors = _factors(coding, table)
     leaks = leak_notices(coding.features, design.X, design.owner, factors, design.family.outcomes(design))
-    taken = chain(coding.schemas, roles.sources())
-    ids = first_of(table, copies).repeating_id(taken) if design.groups is None else None
     levels = {coding.features[position]: codes for position, codes in factors.items()}
     cautions = [*evidence.error_notices(design, levels, ids.name if ids else None), *on_weights]
     if isinstance(given.signs, str) and len(conditions.signs) < len(coding.features):
@@ -72,7 +80,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         kept=conditions.exposure,
         hierarchy=specification.hierarchy,
         design=design,
-        recipe=_recipe(table, roles, response, coding, design),
+        recipe=_recipe(table, roles, response, coding, design, inferred.name if inferred else None),
         test=options.read_test(given, design.family),
         conditions=conditions,
         default_criterion=default_criterion,
@@ -81,6 +89,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         used=None if rows.used is None else rows.used[::copies],
         table=table if coding.learns else None,
         repeating_id=ids,
+        newer_defaults=frozenset(newer_defaults),
     )
 
 
@@ -96,7 +105,7 @@ def read_table(given: RegressionOptions) -> tuple[Table, IntArray | None]:
 
         labels, numbers = names_by_use(given.formula)
     for name, role in ROLES.items():
-        value = getattr(given, name, None)
+        value = options.role_of(given, name)
         named = as_tuple(value) if options.names_columns(value) else [getattr(value, "name", None)]
         (labels if role.field and not role.numeric else numbers).extend(each for each in named if isinstance(each, str))
     reading = options.reading_options(given) | {"verbatim": tuple(labels)}
@@ -107,7 +116,7 @@ def read_table(given: RegressionOptions) -> tuple[Table, IntArray | None]:
 
 def _read_roles(given: RegressionOptions) -> Roles:
     """The roles, with their table. Its imputations are arranged."""
-    values, (table, numbers) = {role: getattr(given, role, None) for role in ROLES}, read_table(given)
+    values, (table, numbers) = {role: options.role_of(given, role) for role in ROLES}, read_table(given)
     if numbers is not None:
         if given.imputation is not None:
             raise InputError("A list of tables is a list of imputations already. Leave out `imputation`.")
@@ -155,8 +164,11 @@ def _factors(coding: Coding, table: Table) -> dict[int, IntArray]:
     return {at: variable.codes(variable.column(table)) for at, variable in alone if variable.levels}
 
 
-def _recipe(table: Table, roles: Roles, response: Response, coding: Coding, design: Design) -> Recipe:
-    """`table` holds the rows used."""
+def _recipe(
+    table: Table, roles: Roles, response: Response, coding: Coding, design: Design, group_id: Feature | None
+) -> Recipe:
+    """`table` holds the rows used. `group_id` is the ID that was taken for the groups, if one was."""
+    inferred: dict[str, tuple[Feature, ...]] = {} if group_id is None else {"groups": (group_id,)}
     strata, levels = roles.computed().get("strata", []), []
     if strata and design.strata is not None:
         firsts = table.take(np.unique(design.strata, return_index=True)[1])
@@ -169,11 +181,11 @@ def _recipe(table: Table, roles: Roles, response: Response, coding: Coding, desi
         response=response,
         coding=coding,
         target=roles.variables.get("target", [None])[0],
-        response_columns=tuple(dict.fromkeys(roles.sources())),
+        response_columns=tuple(dict.fromkeys([*roles.sources(), *inferred.get("groups", ())])),
         offsets=roles.computed().get("offset", []),
         n_positions=len(table.names) if isinstance(table.names[0], int) else None,
         has_c="C" in table.names,
-        roles={role: tuple(column.name for column in columns) for role, columns in roles.columns.items()},
+        roles={role: tuple(column.name for column in columns) for role, columns in roles.columns.items()} | inferred,
         strata=strata,
         stratum_levels=tuple(zip(*levels, strict=True)),
         layouts=file_layouts(table.source, table.reading),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,13 +18,17 @@ from pareback.engine.problem import Criterion, Predictions, RowLayout, RowProble
 from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.backends.gaussian import GaussianBackend
 from pareback.objectives.regression.base import RegressionBase
-from pareback.objectives.regression.criteria import Penalties
+from pareback.objectives.regression.criteria import INFORMATION_CRITERIA, Penalties, criterion_named
 from pareback.objectives.regression.design import Design
+from pareback.objectives.regression.evidence import DESIGN_BASED_AIC, RANKS_BY_LIKELIHOOD
 from pareback.objectives.regression.family import linear_predictor
 from pareback.objectives.regression.fits import Backend
 from pareback.objectives.regression.formula.terms import Variable
 from pareback.objectives.regression.imputations import check_aligned
 from pareback.objectives.regression.samples import DesignSample, read_sample
+
+#: The searches that can go by p-values.
+_BY_TESTS = ("backward", "forward", "stepwise")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -38,7 +42,7 @@ class RegressionProblem(RegressionBase, RowProblem):
     used: BoolArray | None = None
     #: These rows, if the columns have knots or centres to be learnt again.
     table: Table | None = None
-    #: The groups that an ID implies, where the user gave none.
+    #: The groups that an ID implies, where the user gave none. Most often they are the design's too.
     repeating_id: RowGroups | None = None
     lacks_level: bool = False
 
@@ -55,23 +59,46 @@ class RegressionProblem(RegressionBase, RowProblem):
     def rows(self) -> Design:
         return self.design
 
+    def settled(self, method: str | None) -> Self:
+        """A search that compares subsets cannot go by the tests that an ID made the default, so it goes by AIC."""
+        design = self.design
+        is_by_id = self.repeating_id and design.is_design_based and not design.is_survey and design.imputations == 1
+        if not (is_by_id and self.default_criterion) or method in (None, *_BY_TESTS):
+            return super().settled(method)
+        criterion, *others = (criterion_named(name, design.n) for name in INFORMATION_CRITERIA)
+        settings = {name: value for name, value in self.settings.items() if name not in ("alpha", "test")}
+        return replace(
+            self,
+            design=replace(design, ranks_by_likelihood=True),
+            criterion=criterion,
+            other_criteria=others,
+            test=None,
+            settings=settings | {"criterion": criterion.name},
+            notices=[RANKS_BY_LIKELIHOOD if each == DESIGN_BASED_AIC else each for each in self.notices],
+        ).settled(method)
+
     def identity(self) -> dict[str, Any]:
         # Release 0.1.0 ran the Wald tests of a weighted Cox model without a sandwich.
         errors = {"errors": "robust"} if self.test == "wald" and self.design.is_robust else {}
-        return super().identity() | {"values": self.design.arrays(), "settings": self.settings | errors}
+        parts = super().identity() | {"values": self.design.arrays(), "settings": self.settings | errors}
+        if self.repeating_id:  # Release 0.2.0 took no groups from it, and its journals have no such part.
+            parts |= {"values": replace(self.design, groups=None).arrays(), "groups": self.repeating_id.codes}
+        return parts
 
     def layout(self) -> RowLayout:
         design, ids = self.design, self.repeating_id
         if design.imputations > 1:
             check_aligned(design)
         classes = next((values for values, has_classes in design.family.outcomes(design) if has_classes), None)
-        strata, groups, counts = (
+        strata, groups, counts, drawn_within = (
             None if each is None else each[:: design.imputations].astype(np.intp)
-            for each in (classes, design.groups, design.counts)
+            for each in (classes, design.groups, design.counts, design.sampling_strata)
         )
-        if groups is None and not ids:
-            groups = design.family.subjects(design)
-        return RowLayout(strata, ids.codes if ids else groups, counts=counts, inferred_id=ids.name if ids else None)
+        if groups is None:
+            groups = ids.codes if ids else design.family.subjects(design)
+        return RowLayout(
+            strata, groups, counts=counts, inferred_id=ids.name if ids else None, drawn_within=drawn_within
+        )
 
     def on_rows(self, rows: IntArray) -> RegressionProblem:
         copies = None

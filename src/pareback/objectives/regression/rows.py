@@ -32,6 +32,8 @@ class UsedRows(NamedTuple):
     policy: str
     #: The sentence on the rows that were dropped for missing values, if any were.
     loss: str
+    #: Whether those are over half of the rows.
+    loses_most: bool
 
 
 class Omissions(NamedTuple):
@@ -57,9 +59,10 @@ class Omissions(NamedTuple):
         share = f"{self.n_incomplete:,} of {self.n_rows:,} rows ({self.n_incomplete / self.n_rows:.0%})"
         return f"Dropped {share} for missing values in {self.causes}." if self.gaps else ""
 
-    def notices(self, policy: str, contrast: str) -> list[Notice]:
+    def notices(self, policy: str, contrast: str, has_exposure: bool) -> list[Notice]:
         """`contrast` says how the target differs in the incomplete rows. Raises `InputError` if no rows will do."""
-        causes, remedy = self.causes, "Name the emptiest columns in `exclude`, or set missing='indicator'."
+        otherwise = "impute them and give `imputation`" if has_exposure else "set missing='indicator'"
+        causes, remedy = self.causes, f"Name the emptiest columns in `exclude`, or {otherwise}."
         if self.gaps and policy == "error":
             raise InputError(f"Values are missing in {causes}. Fill them in, or set missing='drop' or 'indicator'.")
         if self.n_weightless == self.n_rows:
@@ -104,10 +107,15 @@ def screen_rows(table: Table, coding: Coding, numbers: FloatArray, roles: Roles,
     return Screening(used.repeat(copies), incomplete.repeat(copies), in_features, omissions)
 
 
-def choose_rows(table: Table, coding: Coding, numbers: FloatArray, roles: Roles, policy: str | None) -> UsedRows:
-    """With no `policy`, incomplete rows are dropped, unless that loses most rows and indicators would save some."""
+def choose_rows(
+    table: Table, coding: Coding, numbers: FloatArray, roles: Roles, policy: str | None, has_exposure: bool
+) -> UsedRows:
+    """With no `policy`, incomplete rows are dropped, unless that loses most rows and indicators would save some.
+
+    An indicator leaves its rows unadjusted for that feature, which would bias an exposure, so there they are dropped.
+    """
     screening, notices = screen_rows(table, coding, numbers, roles, policy or "drop"), []
-    if policy is None and (dropping := screening.omissions).loses_most:
+    if policy is None and not has_exposure and (dropping := screening.omissions).loses_most:
         filling = screen_rows(table, coding, numbers, roles, "indicator")
         if filling.omissions.n_used > dropping.n_used:
             screening, policy = filling, "indicator"
@@ -121,11 +129,14 @@ def choose_rows(table: Table, coding: Coding, numbers: FloatArray, roles: Roles,
             )
     targets = (*roles.columns["target"], *roles.columns.get("event", ())) if omissions.gaps and omissions.n_used else ()
     contrasts = (_contrast(each, known, used) for each in targets if (known := incomplete & ~each.missing).any())
-    notices += omissions.notices(policy, " ".join(contrasts))
+    notices += omissions.notices(policy, " ".join(contrasts), has_exposure)
     indicated = [name for name, gaps in in_features.items() if gaps[used].any()]
     if indicated:
         notices.append(Notice(f"Missing values in {listing(indicated)} have an indicator, which moves with its term."))
-    return UsedRows(None if used.all() else used, indicated, notices, policy, omissions.loss)
+    if indicated and has_exposure:
+        text = "A row with an indicator is not adjusted for the value that it lacks, so the exposure may be confounded."
+        notices.append(Notice(f"{text} Impute the values, or set missing='drop'.", serious=True))
+    return UsedRows(None if used.all() else used, indicated, notices, policy, omissions.loss, omissions.loses_most)
 
 
 def with_indicators(coding: Coding, table: Table, indicated: list[Feature], counts: FloatArray | None) -> Coding:

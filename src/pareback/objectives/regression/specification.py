@@ -41,6 +41,7 @@ ROLES = {
     "strata": Role("strata", several=True),
     "groups": Role("groups", several=True, scores=False),
     "sampling_weights": Role("sampling", numeric=True, weight=True, also_feature=True),
+    "sampling_strata": Role("sampling_strata", several=True, also_feature=True, scores=False),
     "imputation": Role(),
 }
 
@@ -93,7 +94,7 @@ class Roles:
             columns = all_ if used is None else [each.take(used) for each in all_]
             first[role], values = columns[0], [each.values for each in columns]
             if name := ROLES[role].field:
-                filled[name] = np.add.reduce(values) if ROLES[role].numeric else _combinations(values)
+                filled[name] = np.add.reduce(values) if ROLES[role].numeric else combinations(values)
         return first, filled
 
     def _give_values(self, role: str, column: Column) -> None:
@@ -137,7 +138,7 @@ def column_beside(table: Table, role: str, values: Any) -> Column:
     return load_table({name: values}).column(name)
 
 
-def _combinations(labels: list[Any]) -> IntArray:
+def combinations(labels: list[Any]) -> IntArray:
     """A code for each row, which is equal where all of several columns of labels are."""
     first, *others = (np.unique(each, return_inverse=True)[1] for each in labels)
     for codes in others:

@@ -102,8 +102,9 @@ def _check_options(given: RegressionOptions) -> None:
     obstacles = {
         "it is not gaussian": given.family and not FAMILIES[given.family].least_squares,
         "`event` and `strata` are for Cox models": given.event is not None or given.strata is not None,
-        "`groups`, `sampling_weights` and `imputation` need each row": any(
-            each is not None for each in (given.groups, given.sampling_weights, given.imputation)
+        "`groups`, surveys and imputations need each row": any(
+            options.role_of(given, role) is not None
+            for role in ("groups", "sampling_weights", "sampling_strata", "imputation")
         ),
         "it has a `formula`": given.formula is not None,
         "criterion='press' needs each row": given.criterion == "press",
@@ -130,6 +131,8 @@ def _prepare(given: RegressionOptions, stream: Stream) -> StreamedProblem:
     _check_family(given, stream, roles["target"])
     taken = [name for role, name in roles.items() if given.features is None or not ROLES[role].also_feature]
     features, left_out = stream.head.candidates(given.features, given.exclude, taken)
+    if given.groups is None and (ids := stream.first.repeating_id([*features, *roles.values()])):
+        raise _NeedsRows(f"{ids.name!r} is an ID that repeats, and unless groups=False the errors need each row")
     digester = Digester(_every_level(stream, features), roles)
     width = len(digester.coding.owner)
     if not given.stream and width > _WIDE:
@@ -137,13 +140,14 @@ def _prepare(given: RegressionOptions, stream: Stream) -> StreamedProblem:
     check_memory(8 * _SQUARES * width**2, f"Streaming {width:,} columns", "Leave out `stream`, or use fewer features.")
     read = partial(stream.fold, list(dict.fromkeys([*features, *roles.values()])), width)
     digest = read(digester)
-    if given.missing is None and not given.stream and digest.omissions.loses_most:
+    has_exposure = bool(as_tuple(given.exposure))
+    if given.missing is None and not (given.stream or has_exposure) and digest.omissions.loses_most:
         raise _NeedsRows("most rows are incomplete, and indicators need each row")
     given = replace(given, missing=given.missing or "drop")
-    notices = [*stream.notices, *_row_notices(digest, str(given.missing))]
+    notices = [*stream.notices, *_row_notices(digest, str(given.missing), has_exposure)]
     used = digest.used
     assert used is not None
-    small = prepare_in_memory(replace(given, data=used.sample, features=features, exclude=None))
+    small = prepare_in_memory(replace(given, data=used.sample, features=features, exclude=None, groups=False))
     if not small.design.family.least_squares:
         raise _NeedsRows("the target has two values in the rows used, and family='gaussian' was not given")
     columns = _columns_kept(digester.coding, small.recipe.coding)
@@ -154,7 +158,7 @@ def _prepare(given: RegressionOptions, stream: Stream) -> StreamedProblem:
         return again.moments.take(columns)
 
     moments, design = used.moments.take(columns), small.design
-    criterion, other_criteria = options.read_criteria(given, design.family, used.n)
+    criterion, other_criteria = options.read_criteria(given, design, used.n)
     changes: dict[str, Any] = {
         "criterion": criterion,
         "other_criteria": other_criteria,
@@ -197,11 +201,11 @@ def _columns_kept(full: Coding, final: Coding) -> list[int]:
     return [*(place[key] for key in zip(final.owner.tolist(), final.names(), strict=True)), len(place)]
 
 
-def _row_notices(digest: Digest, policy: str) -> list[Notice]:
+def _row_notices(digest: Digest, policy: str, has_exposure: bool) -> list[Notice]:
     (n_lost, lost, kept), n_used = digest.sums, digest.omissions.n_used
     target = digest.digester.roles["target"]
     contrast = contrast_of_means(target, lost / n_lost, kept / n_used) if n_lost and n_used else ""
-    return digest.omissions.notices(policy, contrast)
+    return digest.omissions.notices(policy, contrast, has_exposure)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class AtLeastUnit(Normal):
 def influences_of(design, columns):
     backend = LikelihoodBackend(design)
     backend.refit(columns[1:])
-    effects, scores, rows = backend.refit(columns)[1]()
+    effects, scores, rows, _ = backend.refit(columns)[1]()
     influences = np.zeros((design.n, len(effects)))
     influences[rows] = (effects @ scores).T
     return influences

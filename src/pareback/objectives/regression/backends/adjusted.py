@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from pareback.core.errors import InputError, counted, listing
 from pareback.core.protocol import BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
-from pareback.numerics.linalg.threads import threads_for
-from pareback.objectives.regression.backends.wald import diverging, wald_tests, whitening
+from pareback.objectives.regression.backends.sandwich import Sandwich, design_df
+from pareback.objectives.regression.backends.wald import diverging, wald_tests
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Backend, Fit, Scores, Test
+from pareback.objectives.regression.fits import Backend, Fit, FixedFreedom, Freedom, Test
 
 
 def backend_of(design: Design) -> Backend:
@@ -31,7 +31,8 @@ class AdjustedBackend:
     """A `Backend` that holds the design of each imputation, with its plain backend."""
 
     def __init__(self, design: Design) -> None:
-        self._design, self._parts = design, [(part, design.family.backend(part)) for part in design.parts()]
+        self._design = design
+        self._parts = [(Sandwich(part), design.family.backend(part)) for part in design.parts()]
 
     def evaluator(self, units: Units, context: Context, criterion: str, test: Test) -> Evaluator:
         if test == "wald" or (criterion == "aic" and self._design.is_design_based):
@@ -41,10 +42,10 @@ class AdjustedBackend:
 
     def fit(self, columns: IntArray) -> Fit:
         fits = []
-        for design, backend in self._parts:
+        for sandwich, backend in self._parts:
             fit, scores = backend.refit(columns)
-            fits.append(with_sandwich(fit, design, scores()) if self._design.is_robust else fit)
-        return pool(fits) if len(fits) > 1 else fits[0]
+            fits.append(sandwich.applied(fit, scores()) if self._design.is_robust else fit)
+        return pool(fits, self._design) if len(fits) > 1 else fits[0]
 
     def coefficients(self, columns: IntArray, state: State | None) -> FloatArray:
         if isinstance(state, AdjustedState):
@@ -58,7 +59,7 @@ class AdjustedBackend:
         return float(np.mean([backend.null_deviance() for _, backend in self._parts]))
 
 
-def pool(fits: Sequence[Fit]) -> Fit:
+def pool(fits: Sequence[Fit], design: Design) -> Fit:
     """Rubin's rules: the mean estimate, whose covariance is the mean one plus (1 + 1 / m) times that between m fits."""
 
     def mean(name: str) -> FloatArray:
@@ -74,11 +75,14 @@ def pool(fits: Sequence[Fit]) -> Fit:
         )
     deviations = estimates - np.mean(estimates, axis=0)
     between = deviations.T @ deviations * ((1 + 1 / count) / (count - 1))
+    # As in mice, the complete data have the residual degrees of freedom, which for Cox count the events.
+    complete = FixedFreedom(max(design.sample_size - first.rank, 1))
     return Fit(
         coefficients=mean("coefficients"),
         ancillary=mean("ancillary"),
         covariance=mean("covariance") + between,
         between=between,
+        freedom=_MeanFreedom([fit.freedom or complete for fit in fits]),
         naive_covariance=mean("naive"),
         imputations=count,
         deviance=float(mean("deviance")),
@@ -92,32 +96,18 @@ def pool(fits: Sequence[Fit]) -> Fit:
     )
 
 
-def with_sandwich(fit: Fit, design: Design, scores: Scores) -> Fit:
-    """The covariance as the spread of the groups' influences (Binder 1983). With no groups, each row is its own."""
-    effects, totals, rows = scores
-    if design.groups is not None:
-        groups = design.groups[rows]
-        totals = np.array([np.bincount(groups, each) for each in totals], float).reshape(-1, groups.max() + 1)
-    elif design.counts is not None:
-        totals = totals / np.sqrt(design.counts[rows])
-    with threads_for(effects.size * totals.shape[1]):
-        influences = effects @ totals
-        covariance = influences @ influences.T
-    if design.family.scales_sandwich:
-        covariance *= design.n_groups / max(design.n_groups - 1, 1)
-    rank = _effective_rank(fit, design, covariance) if design.is_design_based else None
-    return replace(fit, covariance=covariance, naive_covariance=fit.covariance, effective_rank=rank)
+@dataclass(frozen=True)
+class _MeanFreedom(Freedom):
+    """The mean over the imputations."""
 
+    parts: Sequence[Freedom]
 
-def _effective_rank(fit: Fit, design: Design, sandwich: FloatArray) -> float:
-    """The slopes count as the sum of their design effects (Lumley and Scott 2015)."""
-    entries = fit.slope_entries(design.has_intercept).ravel()
-    entries = entries[~np.isnan(fit.coefficients.ravel()[entries])]
-    block = np.ix_(entries, entries)
-    if not np.isfinite(naive := fit.covariance[block]).all():
-        return np.nan
-    root = whitening(naive)
-    return fit.rank - len(entries) + float(np.vdot(root @ sandwich[block], root))
+    def of(self, contrasts: FloatArray, every_equation: bool) -> tuple[FloatArray, FloatArray]:
+        df, factors = np.mean([each.of(contrasts, every_equation) for each in self.parts], axis=0)
+        return df, factors
+
+    def mapped(self, change: Callable[[FloatArray], FloatArray]) -> _MeanFreedom:
+        return _MeanFreedom([each.mapped(change) for each in self.parts])
 
 
 class AdjustedEvaluator(Evaluator):
@@ -142,13 +132,25 @@ class AdjustedEvaluator(Evaluator):
     def log_p(self, fit: Fit, columns: IntArray, units: IntArray) -> FloatArray:
         """The log p-value of dropping each of `units`."""
         terms = {self._names[unit]: self._members[unit] for unit in units.tolist()}
-        return wald_tests(self.design, fit, columns, terms).log_p
+        tests = wald_tests(self.design, fit, columns, terms)
+        for unit in units[(tests.denominator_df < 1) & (self.design.groups is not None)].tolist():
+            text = f"There are too few groups for the coefficients of {self._names[unit]}, so its test can find little."
+            self.context.notify(f"{text} Merge rare levels, or `keep` the term.", serious=True)
+        return tests.log_p
+
+    def is_too_large(self, fit: Fit) -> bool:
+        return fit.residual_df < 1 or (self.by_test and self.design.is_survey and design_df(self.design, fit) < 1)
 
     def failure(self, fit: Fit, columns: IntArray) -> Exception | None:
         if fit.residual_df < 1:
             return InputError(
                 f"A model with {counted(fit.rank, 'coefficient')} leaves no residuals in {self.design.n:,} rows. "
                 "Search forward, or begin with fewer features."
+            )
+        if self.is_too_large(fit):
+            return InputError(
+                f"A model with {counted(fit.rank, 'coefficient')} cannot be tested on the survey's "
+                f"{counted(self.design.survey_df, 'degree')} of freedom. Search forward, or begin with fewer features."
             )
         if fit.separated:
             slopes = fit.slope_entries(self.design.has_intercept)
@@ -179,7 +181,7 @@ class AdjustedState(State):
         for at, unit in enumerate(units.tolist()):
             evaluator.context.tick()
             other = self.after(direction, unit)
-            losses[at], barred[at] = other.loss, other.fit.residual_df < 1
+            losses[at], barred[at] = other.loss, evaluator.is_too_large(other.fit)
             if other.failure:
                 errors[at] = other.failure
             elif evaluator.by_test:

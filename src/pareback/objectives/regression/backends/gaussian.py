@@ -28,7 +28,7 @@ from pareback.numerics.least_squares.tableau import Tableau
 from pareback.numerics.linalg.threads import threads_for
 from pareback.objectives.regression.criteria import GaussianLosses, Numbers, chi2_log_p, f_log_p
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Fit, FittedState, Scores, Test
+from pareback.objectives.regression.fits import Fit, FittedState, Scores, Test, Working
 from pareback.objectives.swept import Figures, SweptState
 
 _PERFECT_FIT = "Some features fit the target exactly. Exact fits tie, and their criteria and p-values mean nothing."
@@ -160,18 +160,16 @@ def _scores(design: Design, fit: Fit, columns: IntArray) -> Scores:
     aliased, weights = np.isnan(fit.coefficients[0]), design.every_weight
     kept, shares = np.flatnonzero(~aliased)[1:], weights / weights.sum()
     y = design.y if design.offset is None else design.y - design.offset
-    scores = np.empty((1 + len(kept), len(y)))
-    centred = scores[1:]
-    centred[:] = design.dense(columns[kept - 1]).T
-    means = centred @ shares
-    centred -= means[:, None]
-    residuals = y - y @ shares - fit.coefficients[0, kept] @ centred
-    scores[0] = residuals * shares
-    centred *= residuals * weights
-    effects = np.zeros((len(aliased), len(scores)))
+    basis = np.empty((1 + len(kept), len(y)))
+    basis[0], basis[1:] = 1 / weights.sum(), design.dense(columns[kept - 1]).T
+    means = basis[1:] @ shares
+    basis[1:] -= means[:, None]
+    fitted = y @ shares + fit.coefficients[0, kept] @ basis[1:]
+    slopes = (y - fitted) * weights
+    effects = np.zeros((len(aliased), len(basis)))
     effects[kept, 1:] = fit.covariance[np.ix_(kept, kept)] / fit.dispersion
     effects[0], effects[aliased] = np.append(1.0, -means @ effects[kept, 1:]), np.nan
-    return effects, scores, np.arange(len(y))
+    return Scores(effects, basis * slopes, np.arange(len(y)), lambda: Working(basis, slopes[None], weights, fitted))
 
 
 class GaussianEvaluator(Evaluator):

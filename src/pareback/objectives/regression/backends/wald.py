@@ -9,7 +9,7 @@ from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, counted
 from pareback.objectives.regression.criteria import chi2_log_p, f_log_p
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Fit
+from pareback.objectives.regression.fits import Fit, barnard_rubin
 
 #: A finite estimate is never this uncertain, on the scale of the link, over its column's range.
 _DIVERGING = 100.0
@@ -24,9 +24,11 @@ _MOST_DF = 1e10
 class WaldTests(NamedTuple):
     """Each array has an entry for each term."""
 
-    #: Chi-squared; or for a pooled fit, the F of D1.
-    statistic: FloatArray
+    #: On the scale of F, with every small-sample factor.
+    f: FloatArray
     df: IntArray
+    #: Infinite for a chi-squared test. If it is not positive, the rows cannot test the term, and p is 1.
+    denominator_df: FloatArray
     log_p: FloatArray
 
 
@@ -37,10 +39,10 @@ def wald_tests(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Featu
     """
     blocks, names = _blocks(design, fit, columns, terms), list(terms)
     df = np.array([len(block[0]) for block in blocks], dtype=np.intp)
-    statistics, increases = np.zeros((2, len(df)))
+    f, below = np.zeros(len(df)), np.full(len(df), np.inf)
     for size in set(df.tolist()) - {0}:
         places = (df == size).nonzero()[0]
-        estimates, naive, within, between = map(np.array, zip(*(blocks[at] for at in places), strict=True))
+        estimates, naive, within, between, contrasts = map(np.array, zip(*(blocks[at] for at in places), strict=True))
         root = whitening(naive)
         design_effects, axes = np.linalg.eigh(root @ within @ root.mT)
         if (singular := design_effects[:, 0] < _SINGULAR).any():
@@ -51,15 +53,35 @@ def wald_tests(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Featu
                 "singular. Merge rare levels, or `exclude` the term."
             )
         root = axes.mT @ root / np.sqrt(design_effects)[..., None]
-        statistics[places] = np.square(root @ estimates[..., None]).sum(axis=(1, 2))
-        increases[places] = (root @ between * root).sum(axis=(1, 2)) / size
-    if fit.between is None:
-        return WaldTests(statistics, df, chi2_log_p(statistics, df))
-    k = np.maximum(df, 1)
-    statistics, t, inverse = statistics / (k * (1 + increases)), k * (fit.imputations - 1), 1 / (increases + 1e-100)
-    below = np.where(t > 4, 4 + (t - 4) * (1 + (1 - 2 / t) * inverse) ** 2, t * (1 + 1 / k) * (1 + inverse) ** 2 / 2)
-    by_f = f_log_p(statistics, df, np.minimum(below, _MOST_DF))
-    return WaldTests(statistics, df, np.where(below < _MOST_DF, by_f, chi2_log_p(statistics * k, df)))
+        increases = (root @ between * root).sum(axis=(1, 2)) / size
+        f[places] = np.square(root @ estimates[..., None]).sum(axis=(1, 2)) / (size * (1 + increases))
+        if fit.freedom is not None:
+            below[places], factors = fit.freedom.of(contrasts, every_equation=True)
+            f[places] *= factors
+        if fit.between is not None:
+            below[places] = _pooled_df(below[places], increases, size, fit.imputations)
+    f[untestable := ~(below > 0)] = 0.0
+    by_f = f_log_p(f, df, np.where(untestable, 1.0, below.clip(max=_MOST_DF)))
+    return WaldTests(f, df, np.where(untestable, 0.0, below), np.where(below < _MOST_DF, by_f, chi2_log_p(f * df, df)))
+
+
+@np.errstate(all="ignore")
+def _pooled_df(complete_df: FloatArray, increase: FloatArray, size: int, imputations: int) -> FloatArray:
+    """The denominator's degrees of freedom in D1, for `size` coefficients (Reiter 2007).
+
+    His formula needs t over 4, and some degrees of freedom to spare. Without those, Barnard and Rubin's number takes
+    the place of Rubin's in the formula of Li, Raghunathan and Rubin for a small t.
+    """
+    t, observed = size * (imputations - 1), complete_df * (1 - 2 / (complete_df + 3))
+    few = np.minimum(barnard_rubin(complete_df, increase, imputations) * (size + 1) / 2, observed)
+    if t <= 4:
+        return np.where(complete_df > 0, few, 0.0)
+    a = increase * t / (t - 2)
+    # With u = 1 / (observed - 4 (1 + a)) and q = u (observed - 2 (1 + a)), the terms stay finite for endless data.
+    u = 1 / (observed - 4 * (1 + a))
+    q = 1 + 2 * (1 + a) * u
+    terms = q / (1 + a) ** 2 + u * (8 * q + 4) / (1 + a) + u**2 * (4 / q + 16 * q + 8)
+    return np.where(complete_df > 0, np.where(observed > 4 * (1 + a), 4 + 1 / (u + a**2 * terms / (t - 4)), few), 0.0)
 
 
 def whitening(covariance: FloatArray) -> FloatArray:
@@ -78,7 +100,7 @@ def diverging(X: FloatArray, fit: Fit) -> BoolArray:
 
 
 def _blocks(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Feature, IntArray]) -> list[list[FloatArray]]:
-    """For each term, what its drop sets to zero, with the naive, within and between covariances of that."""
+    """For each term: what its drop sets to zero, its three covariances, and the first equation's contrasts."""
     entries, estimates = fit.slope_entries(design.has_intercept), fit.coefficients.ravel()
     between = np.zeros_like(fit.covariance) if fit.between is None else fit.between
     covariances = np.array([fit.naive, fit.covariance - between, between])
@@ -90,14 +112,15 @@ def _blocks(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Feature,
         leaving[columns.searchsorted(members)] = True
         own = entries[:, leaving & ~aliased].ravel()
         values, matrices = estimates[own], covariances[:, own[:, None], own]
+        contrasts = (own[: len(own) // len(entries), None] == np.arange(len(between))).astype(float)
         if dependence and own.size:
             # Aliased columns that stay will take over some of what the leaving ones span.
             shares, spreads = dependence
             axes, lengths, _ = np.linalg.svd(shares[np.ix_(leaving[~aliased], ~leaving[aliased])])
             lost = axes[:, np.count_nonzero(lengths > _UNRELATED) :].T * spreads[leaving & ~aliased]
-            lost = np.kron(np.eye(len(entries)), lost)
+            contrasts, lost = lost @ contrasts, np.kron(np.eye(len(entries)), lost)
             values, matrices = lost @ values, lost @ matrices @ lost.T
-        blocks.append([values, *matrices])
+        blocks.append([values, *matrices, contrasts])
     return blocks
 
 

@@ -38,7 +38,7 @@ class CoxFamily(Family):
     metric = Criterion("concordance", maximize=True)
     metrics = ("concordance", "calibration_slope")
     tests = ("lr", "wald", "score")
-    has_intercept = scales_sandwich = False
+    has_intercept = False
     can_separate = True
     separation = "Monotone likelihood (separation): some events are ordered perfectly{by}."
 
@@ -103,7 +103,7 @@ class CoxFamily(Family):
         """
         events = design.every_weight * _events(design)
         repeats = design.groups is not None and np.bincount(design.groups, events).max() > 1
-        if repeats or design.imputations > 1 or design.sampling is not None or self.needs_sandwich(design):
+        if repeats or design.imputations > 1 or design.is_survey or self.needs_sandwich(design):
             return ()
         return hazard_tests(design, np.arange(len(design.owner)), fit.coefficients, features)
 

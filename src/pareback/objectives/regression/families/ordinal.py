@@ -66,6 +66,7 @@ class OrdinalFamily(MultinomialFamily):
 
         matrices = {name: getattr(fit, name) for name in ("covariance", "naive_covariance", "between")}
         changes: dict[str, Any] = {name: shown(shown(each).T) for name, each in matrices.items() if each is not None}
+        changes["freedom"] = fit.freedom and fit.freedom.mapped(shown)
         estimates = shown(np.append(fit.coefficients, fit.ancillary))
         if count < len(response.classes) - 1:
             estimates = np.append(np.full(len(response.classes) - 1, np.nan), estimates[count:])

@@ -20,7 +20,7 @@ from pareback.numerics.glm.span import Span
 from pareback.objectives.regression.backends.likelihood.scan import LikelihoodScan, LikelihoodScoring, NotConverged
 from pareback.objectives.regression.backends.likelihood.submodel import PRECISE, LikelihoodData, Submodel
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Fit
+from pareback.objectives.regression.fits import Fit, Scores, Working
 
 
 class LikelihoodBackend:
@@ -64,12 +64,8 @@ class LikelihoodBackend:
             return self.fit(data.design.owner[:0]).deviance
         return float(data.deviance(data.cold_value))
 
-    def refit(self, columns: IntArray) -> tuple[Fit, Callable[[], tuple[FloatArray, FloatArray, IntArray]]]:
-        """`fit`, from the last refit, whose subset is usually a neighbour; and the rows' scores on demand.
-
-        Those are `effects`, `scores` and `rows`: `effects @ scores` is how far each of the design's `rows` moves the
-        entries of the covariance, to first order. A row's weight and count are included.
-        """
+    def refit(self, columns: IntArray) -> tuple[Fit, Callable[[], Scores]]:
+        """`fit`, from the last refit, whose subset is usually a neighbour; and the rows' scores on demand."""
         data = self._data
         with data.threads(len(columns)):
             model, entries, root = self._fitted(columns, self._near)
@@ -77,10 +73,17 @@ class LikelihoodBackend:
         if fit.converged and not fit.separated:
             self._near = model.predictor
 
-        def scores() -> tuple[FloatArray, FloatArray, IntArray]:
+        def working() -> Working:
+            curvature, eta, rows = model.for_tests.curvature, model.predictor, slice(len(data.rows))
+            slopes = data.likelihood.evaluate(eta[None])[1][0]
+            columns = curvature.working(model.solution.model.columns)
+            return Working(columns, slopes[:, rows], curvature.by_row()[rows], eta[0, rows])
+
+        def scores() -> Scores:
             effects = np.full((self._size(columns), model.rank), np.nan)
             effects[entries] = -root @ model.for_tests.root
-            return effects, data.likelihood.scores(model.predictor, model.solution.model.columns), data.rows
+            by_row = data.likelihood.scores(model.predictor, model.solution.model.columns)
+            return Scores(effects, by_row, data.rows, working)
 
         return fit, scores
 

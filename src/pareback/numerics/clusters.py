@@ -1,0 +1,227 @@
+"""CR2: the sandwich that makes up for each cluster's leverage, and its degrees of freedom.
+
+Take a least-squares fit whose rows have been scaled to a variance of 1, with an orthonormal basis Q of its columns and
+the residuals e. The residuals of a cluster j are too small, as they have the covariance I - Qⱼ Qⱼ′. So CR2 multiplies
+them by
+
+    Aⱼ = (Θⱼ (I - Qⱼ Qⱼ′) Θⱼ)^(-1/2) Θⱼ,
+
+where the diagonal Θⱼ holds the rows' variances before they were scaled (Bell and McCaffrey 2002; Pustejovsky and Tipton
+2018). Only a small cluster has this matrix formed. For the others, x^(-1/2) is a short sum of wₖ / (x + sₖ), and each
+of those inverses is taken among the coefficients, by Woodbury's identity. With Wₖ = Θ² / (Θ² + sₖ),
+
+    A = I + Σₖ wₖ Θ⁻¹ Wₖ Q (I - Q′ Wₖ Q)⁻¹ Q′ Wₖ.
+
+Clusters of about one size are worked on together, as a *stack* of the shape (clusters, rows, columns) that is padded
+with rows of zeros. A cluster's *leverage* is the largest eigenvalue of Qⱼ′ Qⱼ, or a bound on it.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import scipy
+
+from pareback.core.arrays import FloatArray, IntArray
+
+#: The relative accuracy of the adjusted residuals.
+_TOLERANCE = 1e-9
+#: Up to this leverage, a power series adjusts the residuals, and its first term serves the degrees of freedom.
+_LIGHT = 0.03
+#: Over this leverage, a cluster has a stack of its own. Within `_FITTED` of 1, some direction is fitted exactly.
+_EXTREME, _FITTED = 0.9, 1e-10
+#: A variance counts as at least this share of its cluster's greatest. Any Θ leaves the sandwich unbiased.
+_LEAST_VARIANCE = 1e-5
+#: A stack holds about so many rows, so that it stays in the cache, and its clusters' sizes differ by up to this factor.
+_STACK_ROWS, _SIZE_STEP = 2048, 1.3
+#: The variance of a test's sandwich is exact while its contrasts times the columns are at most so many. Beyond that, it
+#: is the mean over a fixed number of random pairs of contrasts.
+_MOST_EXACT, _PROBES = 1500, 100
+
+
+def stacks_of(codes: IntArray) -> list[IntArray]:
+    """The rows of each stack as (clusters, rows), from each row's cluster. Padding is one past the last row."""
+    sizes, order = np.bincount(codes), np.append(codes.argsort(kind="stable"), len(codes))
+    clusters = sizes.argsort(kind="stable")[np.count_nonzero(sizes == 0) :]
+    classes, starts, stacks = np.log(sizes[clusters]) // math.log(_SIZE_STEP), sizes.cumsum() - sizes, []
+    for alike in np.split(clusters, np.flatnonzero(np.diff(classes)) + 1):
+        count = max(_STACK_ROWS // sizes[alike[-1]], 1)
+        for some in (alike[start:end] for start, end in pairwise(range(0, len(alike) + count, count))):
+            places = np.arange(sizes[some[-1]])
+            stacks.append(order[np.where(places < sizes[some, None], starts[some, None] + places, -1)])
+    return stacks
+
+
+class Leverages:
+    """The CR2 adjustment of one fit.
+
+    Args:
+        columns: Those of the scaled rows, (columns, rows). They may depend on each other.
+        residuals: (rows, equations). All equations share the columns, and are adjusted alike.
+        variances: Θ, on any scale; None if it is constant.
+
+    Attributes:
+        root: The columns in the basis, (basis, columns), so that Q @ root gives them.
+        changes: What the adjustment adds to each cluster's product of columns and residuals, (clusters, columns,
+            equations).
+        members: A row of each of those clusters.
+    """
+
+    def __init__(
+        self, columns: FloatArray, residuals: FloatArray, variances: FloatArray | None, stacks: list[IntArray]
+    ) -> None:
+        basis, self.root = _orthonormal(columns)
+        residuals = np.pad(residuals, ((0, 1), (0, 0)))
+        variances = None if variances is None else np.append(variances, 0.0)
+        #: Q and A′Q, for each stack.
+        self._stacks: list[tuple[FloatArray, FloatArray]] = []
+        changes, members = [], []
+        for rows, Q, leverage, gram in (part for each in stacks for part in _by_leverage(each, basis[each])):
+            theta = np.ones((1, 1, 1)) if variances is None else _relative(variances[rows])[..., None]
+            if leverage <= _LIGHT:
+                adjusted = gram @ Q if Q.shape[1] < Q.shape[2] else Q @ gram
+                adjusted *= 0.5
+                adjusted += Q
+                changes.append(Q.mT @ _change_by_series(Q, theta, leverage, residuals[rows]))
+            else:
+                adjusted = (_adjusted_small if Q.shape[1] <= 2 * Q.shape[2] else _adjusted_large)(Q, theta, leverage)
+                changes.append((adjusted - Q).mT @ residuals[rows])
+            self._stacks.append((Q, adjusted))
+            members.append(rows[:, 0])
+        self.changes, self.members = self.root.T @ np.concatenate(changes), np.concatenate(members)
+
+    def degrees_of_freedom(self, contrasts: FloatArray, equations: int = 1) -> FloatArray:
+        """For each test, those of the Wishart distribution that has the total variance of its sandwich.
+
+        That is Satterthwaite's number for one contrast, and HTZ for several (Tipton and Pustejovsky 2015). `contrasts`
+        is (tests, contrasts, basis), and each stands for one in every equation.
+        """
+        _, size, width = contrasts.shape
+        if size > 1:
+            expected = contrasts @ sum(Q.reshape(-1, width).T @ Q.reshape(-1, width) for Q, _ in self._stacks)
+            variances, axes = np.linalg.eigh(expected @ contrasts.mT)
+            contrasts = axes.mT @ contrasts / np.sqrt(variances.clip(np.finfo(float).tiny))[..., None]
+        if size == 1 or size * width <= _MOST_EXACT:
+            means, variances = self._moments(contrasts, equations)
+            total = variances.sum(axis=(1, 2)) / np.square(means if size == 1 else 1.0)
+        else:
+            signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, 2, size))
+            total = np.array([self._moments(signs @ each, equations)[1][:, 0, 1].mean() for each in contrasts])
+        count = size * equations
+        return np.asarray(count * (count + 1) / total)
+
+    def _moments(self, contrasts: FloatArray, equations: int) -> tuple[FloatArray, FloatArray]:
+        """For each test, the mean of its sandwich's first entry; and the variance of every entry, (tests, s, t).
+
+        With independent normal errors, clusters i and j contribute terms whose covariance P is c Qⱼ′Qⱼ c′ if they are
+        one, and otherwise -hᵢ hⱼ′, where hⱼ = c Qⱼ′AⱼQⱼ. The entry (s, t) has the variance Σᵢⱼ Pₛₜ Pₜₛ + Pₛₛ Pₜₜ. Its
+        sum over the pairs of clusters needs only the sum of the outer products of the h.
+        """
+        count, size, width = contrasts.shape
+        flat = np.ascontiguousarray(contrasts.reshape(-1, width).T)
+        means, variances = np.zeros(count), np.zeros((count, size, size))
+        outer = np.zeros((count, size, width, size, width))
+
+        def within(factors: FloatArray) -> tuple[FloatArray, FloatArray]:
+            """The terms for i = j, where each P is `factors` (clusters, tests, s, any) times its transpose."""
+            P = np.einsum("gnsa,gnta->gnst", factors, factors)
+            diagonal = np.linalg.diagonal(P).transpose(1, 0, 2)
+            return P, np.square(P).sum(axis=0) + equations * (diagonal.mT @ diagonal)
+
+        def across(first: FloatArray, second: FloatArray) -> FloatArray:
+            crossed, straight = (np.einsum(f"nsatb,n{each}->nst", first, second) for each in ("tasb", "satb"))
+            return np.asarray(crossed + equations * straight)
+
+        for Q, adjusted in self._stacks:
+            shape = (len(Q), count, size, -1)
+            P, own = within((Q @ flat).mT.reshape(shape))
+            h = ((adjusted @ flat).mT @ Q).reshape(shape)
+            by_test = h.reshape(len(Q), count, -1).transpose(1, 0, 2)
+            new = (by_test.mT @ by_test).reshape(outer.shape)
+            means += P[:, :, 0, 0].sum(axis=0)
+            variances += own + 2 * across(new, outer)
+            if len(Q) > 1:  # The difference would lose its digits for an extreme cluster, which is why one is alone.
+                variances += across(new, new) - within(h)[1]
+            outer += new
+        return means, equations * variances
+
+
+def _orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Q as (rows + 1, basis), with a last row of zeros for padding; and the columns in that basis."""
+    gram = columns @ columns.T
+    lengths = np.sqrt(gram.diagonal() + (gram.diagonal() == 0))
+    squares, axes = np.linalg.eigh(gram / lengths / lengths[:, None])
+    if squares[0] < 1e-4:  # The cross-products have lost digits.
+        Q, sizes, axes = np.linalg.svd(columns.T / lengths, full_matrices=False)
+        kept = sizes > 1e-10
+        return np.pad(Q[:, kept], ((0, 1), (0, 0))), sizes[kept, None] * axes[kept] * lengths
+    basis = np.empty((columns.shape[1] + 1, len(columns)))
+    np.matmul(columns.T, axes / np.sqrt(squares) / lengths[:, None], out=basis[:-1])
+    basis[-1] = 0.0
+    return basis, np.sqrt(squares)[:, None] * axes.T * lengths
+
+
+def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, FloatArray, float, FloatArray]]:
+    """A stack as light, heavy and extreme ones: each with its rows, Q, its leverage, and the smaller of Q′Q and Q Q′.
+
+    A direction that is fitted exactly, as by a cluster's own indicator, has no residual, and is taken out of Q.
+    """
+    gram = Q @ Q.mT if Q.shape[1] < Q.shape[2] else Q.mT @ Q
+    bounds = np.sqrt(np.einsum("gab,gab->g", gram, gram))
+    for some in (bounds <= _LIGHT, (bounds > _LIGHT) & (bounds <= _EXTREME)):
+        if some.any():
+            at = slice(None) if some.all() else some
+            yield rows[at], Q[at], float(bounds[at].max()), gram[at]
+    for at in (slice(each, each + 1) for each in np.flatnonzero(bounds > _EXTREME)):
+        left, sizes, right = np.linalg.svd(Q[at][0], full_matrices=False)
+        sizes[1 - sizes**2 < _FITTED] = 0.0
+        yield rows[at], (left * sizes @ right)[None], max(float(sizes.max()) ** 2, 2 * _LIGHT), gram[at]
+
+
+def _relative(variances: FloatArray) -> FloatArray:
+    """Each cluster's variances over its greatest. Padding counts as 1."""
+    shares = variances / variances.max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    return np.where(variances > 0, shares.clip(_LEAST_VARIANCE), 1.0)
+
+
+def _adjusted_small(Q: FloatArray, theta: FloatArray, leverage: float) -> FloatArray:
+    """A′Q, from the definition."""
+    scaled = theta * Q
+    values, axes = np.linalg.eigh(np.eye(Q.shape[1]) * theta**2 - scaled @ scaled.mT)
+    roots = np.sqrt(values.clip(theta.min() ** 2 * (1 - leverage)))
+    return np.asarray(theta * (axes @ (axes.mT @ Q / roots[..., None])))
+
+
+def _adjusted_large(Q: FloatArray, theta: FloatArray, leverage: float) -> FloatArray:
+    """A′Q, with no matrix larger than Q."""
+    adjusted, identity, over_theta = Q.copy(), np.eye(Q.shape[2]), Q / theta
+    for shift, weight in zip(*_inverse_root_rule(theta, leverage), strict=True):
+        weighted = Q * (theta**2 / (theta**2 + shift))
+        adjusted += weighted @ np.linalg.solve(identity - weighted.mT @ Q, weight * (weighted.mT @ over_theta))
+    return adjusted
+
+
+def _change_by_series(Q: FloatArray, theta: FloatArray, leverage: float, residuals: FloatArray) -> FloatArray:
+    """(A - I) e. Each (I - Q′WQ)⁻¹ is a geometric series, whose terms fall by the factor `leverage` or more."""
+    shifts, weights = _inverse_root_rule(theta, leverage)
+    W = (theta**2 / (theta**2 + shifts))[:, :, None]
+    term, total = residuals[..., None], np.zeros((*residuals.shape, len(shifts)))
+    for _ in range(int(math.log(_TOLERANCE) / math.log(max(leverage, _TOLERANCE)))):
+        term = (Q @ (Q.mT @ (W * term).reshape(*Q.shape[:2], -1))).reshape(total.shape)
+        total += term
+    return np.asarray(np.vecdot(total, W * weights) / theta)
+
+
+def _inverse_root_rule(theta: FloatArray, leverage: float) -> tuple[FloatArray, FloatArray]:
+    """The shifts sₖ and weights wₖ that serve for every eigenvalue of Θ (I - Q Q′) Θ. These lie between `low` and 1.
+
+    They are the midpoint rule for x^(-1/2) = (2 / π) ∫ dt / (x + t²), with t = √low sn(u) / cn(u) (Hale, Higham and
+    Trefethen 2008, method 3). Half of the nodes mirror the others, which spares the functions' inaccurate far end.
+    """
+    low = float(theta.min()) ** 2 * (1 - leverage)
+    half = math.ceil(math.log(4 + 4 * leverage / _TOLERANCE) * math.log(16 / low) / (4 * math.pi**2))
+    step = scipy.special.ellipkm1(low) / (2 * half)
+    sn, cn, dn, _ = scipy.special.ellipj((np.arange(half) + 0.5) * step, 1 - low)
+    shifts, weights = low * (sn / cn) ** 2, 2 / math.pi * step * math.sqrt(low) * dn / cn**2
+    return np.append(shifts, low / shifts), np.append(weights, weights * math.sqrt(low) / shifts)
