@@ -10,6 +10,7 @@ from pareback.core.errors import InputError
 from pareback.core.files import PathLike
 from pareback.core.units import Units
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, decode
+from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
 from pareback.results.result import PLAIN_FIELDS, STEP_FIELDS, Result
 from pareback.results.steps import CandidateScores, Step, Subset
@@ -69,6 +70,7 @@ def _result(document: dict[str, Any]) -> Result:
         subsets={size: subset(record) for size, record in read(document["subsets"], dict[int, Any]).items()},
         _model=read(document["model"], _kind_of(document["model"])),
         _drops=read(document.get("drops"), CandidateScores | None),
+        _inference=read(document.get("inference"), Inference | None),
     )
 
 

@@ -33,7 +33,10 @@ def test_the_coefficient_plot_draws_the_intervals(ax):
     result = pb.select(pb.Regression(X, y))
     result.plot("coefficients", ax)
     drawn = [tuple(segment[:, 0]) for segment in ax.collections[0].get_segments()]
-    assert drawn == [(row.low * row.spread, row.high * row.spread) for row in result.model.table[1:]]
+    found = result.inference()
+    assert drawn == [
+        (found.low[row.name] * row.spread, found.high[row.name] * row.spread) for row in result.model.table[1:]
+    ]
 
 
 def test_ratios_are_drawn_per_standard_deviation(ax):

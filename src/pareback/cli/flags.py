@@ -175,6 +175,9 @@ REGRESSION = [
     Option(["--frequency-weights"], metavar="COLUMN", help="How many observations each row stands for."),
     Option(["--sampling-weights"], metavar="COLUMN", help="Survey weights, which give design-based errors."),
     Option(["--imputation"], metavar="COLUMN", help="Numbers the stacked imputed data sets."),
+    Option(
+        ["--inference"], is_flag=True, default=None, help="Allow for the selection in p-values, even if it is slow."
+    ),
     Option(["--max-vif"], type=float, help="The highest variance inflation factor allowed."),
     flag("--signs", read_signs, "A=+,B=-", "The signs that coefficients must have; or + or - for all.", repeated=True),
     name_list("--exposure", "The feature whose effect is of interest. It never leaves."),

@@ -16,6 +16,7 @@ from pareback.core.text import printable
 from pareback.engine.plan import Options
 from pareback.engine.problem import Problem
 from pareback.engine.run import Search
+from pareback.results.inference import Inference
 from pareback.results.result import Result, SearchInterrupted
 from pareback.searches.catalogue import find_search
 from pareback.selection import run_search
@@ -65,6 +66,7 @@ def search_and_deliver(
             result.drops  # noqa: B018  # These fits can be slow, and Ctrl-C during them must not cost the files.
     except KeyboardInterrupt:
         result._drops = None
+        result._inference = result._inference or Inference(notes=("No p-values were worked out.",), postponed=True)
         raise
     finally:
         _deliver(result, flags)

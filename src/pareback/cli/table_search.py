@@ -23,6 +23,8 @@ _ROLES = ("target", "weights", "groups", "time")
 def search_table(path: str, flags: dict[str, Any]) -> None:
     later = _split_test(flags)
     _check(flags, later)
+    infers = flags["inference"]
+    flags = flags | {"inference": None}  # It is no option of the objective.
     check_outputs(flags, ["/dev/stdin" if path == "-" else path, *([later] if later else [])])
     method, options = read_search(flags)
     # A regression is given the path where it can be, so that it may stream a large file.
@@ -51,6 +53,7 @@ def search_table(path: str, flags: dict[str, Any]) -> None:
                 write_columns(table, _reduced_columns(table, result, flags), flags["output"])
             if resampling:
                 requests.attach(result)
+            result._inferred(asked=bool(infers))
 
         search_and_deliver(problem, search, options, flags, follow_up)
 

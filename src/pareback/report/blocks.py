@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pareback.core.errors import listing
 from pareback.core.text import printable
+from pareback.results.result import Result
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,11 @@ Block = TableBlock | Facts | Paragraph
 
 def names(features: Iterable[object], most: int = 40) -> str:
     return printable(listing(features, most)) or "(none)"
+
+
+def option(result: Result, name: str) -> str:
+    """An option as whoever made the result would write it."""
+    return f"--{name.replace('_', '-')}" if result.command else name
 
 
 def better(maximize: bool) -> str:

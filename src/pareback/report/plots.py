@@ -160,10 +160,12 @@ def plot_coefficients(result: Result, ax: Axes | None = None) -> Axes:
     """Effects per standard deviation: in raw units, a feature with large values would sit on the line of no effect."""
     if (model := result.regression) is None:
         raise InputError("Only a Regression has coefficients to plot.")
-    rows = [row for row in model.table if row.feature is not None and not math.isnan(row.estimate)]
+    rows = [row for row in model.table if row.feature is not None and not math.isnan(row.standard_error)]
+    inferred = {each.name: (each.low, each.estimate, each.high) for each in result._inferred().effects}
     strongest = set(sorted(range(len(rows)), key=lambda at: -np.nan_to_num(abs(rows[at].statistic)))[:MOST_LABELS])
     shown = [row for at, row in enumerate(rows) if at in strongest]
-    effects = np.reshape([np.multiply((row.low, row.estimate, row.high), row.spread) for row in shown], (-1, 3)).T
+    figures = [inferred.get(row.name, (math.nan, row.estimate, math.nan)) for row in shown]
+    effects = np.reshape(figures, (-1, 3)).T * [row.spread for row in shown]
     ax, places = _axes_for(ax, len(shown)), range(len(shown))
     if model.ratio_name:
         narrow = np.ptp(np.append(np.nan_to_num(effects), 0.0)) < 1.5
@@ -179,11 +181,12 @@ def plot_coefficients(result: Result, ax: Axes | None = None) -> Axes:
     ax.plot(effects[1], places, "o", color=BLUE, markersize=4.5)
     units = ["" if row.spread == 1 else f" (per {number(row.spread, 2)})" for row in shown]
     _name_rows(ax, [shortened(row.name, 24) + unit for row, unit in zip(shown, units, strict=True)], width=40)
-    figures = ax.secondary_yaxis("right")
-    figures.set_yticks(places, [number(effect, 3) for effect in effects[1].tolist()], fontsize=9)
-    figures.tick_params(length=0)
-    figures.spines["right"].set_visible(False)
-    ax.set_xlabel(f"{model.ratio_name or 'effect'}, with 95% interval")
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(places, [number(effect, 3) for effect in effects[1].tolist()], fontsize=9)
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
+    kind = " and 95% interval,\nallowing for the selection" if inferred else " as fitted,\nignoring the selection"
+    ax.set_xlabel(f"{model.ratio_name or 'effect'}{kind}")
     return _titled(ax, ("Effects per standard deviation" if any(units) else "Effects") + _top_of(len(shown), len(rows)))
 
 

@@ -1,6 +1,5 @@
 """A result and its final regression, in words and tables."""
 
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -8,10 +7,10 @@ from itertools import accumulate
 from pareback.core.arrays import Feature
 from pareback.core.errors import counted, listing
 from pareback.core.text import label, number, pvalue
-from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names
+from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names, option
+from pareback.report.model_view import coefficient_table
 from pareback.report.trust_view import assessment_blocks, stability_blocks, validation_blocks
 from pareback.results.checks import Assessment, Stability, Validation, Viewable
-from pareback.results.model_table import Coefficient, ModelSummary, TermTest
 from pareback.results.result import Result, StopReason
 from pareback.results.steps import CandidateScores
 
@@ -57,15 +56,10 @@ def _blocks(subject: Viewable, notices: bool, width: int) -> list[Block]:
     for check in (subject.stability, subject.assessment, subject.validation):
         blocks += _blocks(check, notices, width) if check else []
     if subject.regression:
-        blocks.append(coefficient_table(subject.regression))
+        blocks.append(coefficient_table(subject))
     # The end is what stays on the screen.
     last = Paragraph(f"{headline(subject)}: {names(subject.selected, 200)}", True)
     return [*blocks, answer(subject), *caveat(subject), last]
-
-
-def option(result: Result, name: str) -> str:
-    """An option as whoever made the result would write it."""
-    return f"--{name.replace('_', '-')}" if result.command else name
 
 
 def headline(result: Result) -> str:
@@ -96,12 +90,11 @@ def caveat(result: Result) -> list[Paragraph]:
     """The reminder that a search flatters its own answer. An expression has no noise, so it gets none."""
     if result.settings["objective"].get("class") == "Expression":
         return []
-    also = ", and so are p-values and intervals after selection" if result.regression else ""
     assess, validate, stability = (option(result, name) for name in ("assess", "validate", "stability"))
     resampling = f"{validate}, {stability}" if result.regression else stability
     remedy = f" Held-out scoring ({assess}) and resampling ({resampling}) say how far to trust it."
     unchecked = result.n_rows is not None and not (result.assessment or result.stability or result.validation)
-    return [Paragraph(f"A search's own score is optimistic{also}.{remedy if unchecked else ''}")]
+    return [Paragraph(f"A search's own score is optimistic.{remedy if unchecked else ''}")]
 
 
 def problem_facts(result: Result) -> Facts:
@@ -246,47 +239,3 @@ def branches(result: Result) -> bool:
     """Whether the path alone does not show the best subset of each size."""
     one_way = len({step.action for step in result.steps}) == 1
     return len(result.subsets) > 1 and not (one_way and result.method in ("backward", "forward", "recursive"))
-
-
-def coefficient_table(model: ModelSummary) -> TableBlock:
-    def cells(row: Coefficient) -> list[str]:
-        if math.isnan(row.estimate):
-            return [str(row.name), "not estimable", "", "", "", "", ""]
-        as_ratio = model.ratio_name is not None and row.feature is not None
-        ratio, low, high = (_exp(value) if as_ratio else value for value in (row.estimate, row.low, row.high))
-        test = [number(row.standard_error, 4), number(row.statistic, 3), pvalue(row.pvalue)]
-        interval = f"{number(low, 4)} to {number(high, 4)}" if as_ratio or not model.ratio_name else ""
-        return [str(row.name), number(row.estimate), *test, number(ratio, 4) if as_ratio else "", interval]
-
-    last = [model.ratio_name, "95% interval of the ratio"] if model.ratio_name else ["", "95% interval"]
-    header = ["term", "estimate", "std. error", model.statistic_name, "p", *last]
-    note = "; ".join(f"{label(name).replace('_', ' ')} {number(value)}" for name, value in model.statistics.items())
-    table = TableBlock("Final model", header, list(map(cells, model.table)), "lrrrrrr", note=note)
-    return table.without_empty_columns()
-
-
-def term_tables(model: ModelSummary) -> list[TableBlock]:
-    joint = f"Each row tests all of a term's coefficients at once ({model.test_name}). VIF is its variance inflation."
-    if any(math.isnan(test.pvalue) for test in model.term_tests):
-        joint += " A term that is part of a selected interaction has no test of its own."
-    hazards = "A small p-value means that the term's hazard ratio changes over time."
-    return [
-        _tests("Tests by term", model.term_tests, joint),
-        _tests("Proportional hazards", model.hazard_tests, hazards),
-    ]
-
-
-def _tests(title: str, tests: tuple[TermTest, ...], note: str) -> TableBlock:
-    rows = [
-        [
-            "all terms" if test.term is None else str(test.term),
-            *(number(test.df, 3), number(test.statistic, 4), pvalue(test.pvalue)),
-            "" if math.isnan(test.vif) else number(test.vif, 3),
-        ]
-        for test in tests
-    ]
-    return TableBlock(title, ["term", "df", "statistic", "p", "VIF"], rows, "lrrrr", note=note).without_empty_columns()
-
-
-def _exp(value: float) -> float:
-    return math.inf if value > 700 else math.exp(value)

@@ -12,6 +12,7 @@ from pareback.core.files import PathLike, atomic_write
 from pareback.core.provenance import DataSummary, loaded_versions
 from pareback.results.checks import CHECKS, Assessment, Origin, Stability, Validation, Viewable
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, encode
+from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
 from pareback.results.steps import CandidateScores, Step, Subset
 
@@ -121,6 +122,7 @@ class Result(Viewable):
     _source: Source | None = None
     _prove: Callable[[int], Subset] | None = None
     _drops: Deferred | CandidateScores | None = None
+    _inference: Inference | None = None
 
     @property
     def model(self) -> Any:
@@ -164,6 +166,35 @@ class Result(Viewable):
             seen = listing(self.subsets, 12) or "none"
             raise InputError(f"The search met no allowed subset of size {size} (it met {seen}). Ask for that size.")
         return self.subsets[size]
+
+    def inference(self) -> Any:
+        """For a regression: estimates, 95% intervals and p-values that allow for the selection.
+
+        They are about each effect with all the candidates allowed for. They are worked out on first use, and saved
+        with the result.
+
+        Returns:
+            A pandas DataFrame by coefficient, without the intercept: term, estimate, low, high, pvalue and term_pvalue.
+            Its `attrs` hold the `method`, an `explanation` in words, and `stand_ins`: for each term that is in doubt,
+            the candidates that could take its place.
+
+        Raises:
+            InputError: There is no valid inference, as for a search that was cut short.
+        """
+        return self._inferred(asked=True).to_frame()
+
+    def _inferred(self, asked: bool = False) -> Inference:
+        """What `inference` gives, or why it gives nothing. Unless it was `asked` for, long work is left undone."""
+        if self.regression is None:
+            return Inference(notes=("Only a Regression has p-values. For any other objective, use `stability`.",))
+        if self._source is not None and (self._inference is None or (asked and self._inference.postponed)):
+            from pareback.inference.method import infer
+
+            self._inference = infer(self, asked)
+        if self._inference is None or (self._inference.postponed and self._source is None):
+            text = "This result was stored without p-values that allow for the selection, and it holds no rows."
+            return Inference(notes=(text,), postponed=True)
+        return self._inference
 
     def why(self, feature: Feature) -> str:
         """When and why a feature left, entered, stayed or stayed out."""
@@ -233,7 +264,8 @@ class Result(Viewable):
 
     def __getstate__(self) -> dict[str, Any]:
         # A deferred fit holds the rows, which must not travel with a pickled result.
-        return vars(self) | {"_model": self.model, "_drops": self.drops, "_prove": None, "_source": None}
+        worked_out = {"_model": self.model, "_drops": self.drops, "_inference": self.regression and self._inferred()}
+        return vars(self) | worked_out | {"_prove": None, "_source": None}
 
 
 #: The fields of a result, and of a step, that are saved as they are.
@@ -257,6 +289,7 @@ def to_json(result: Result) -> str:
         size: picked(subset, "features", "score", "standard_error", "ties") for size, subset in result.subsets.items()
     }
     model = result.regression
+    document["inference"] = model and result._inferred()
     document["model"] = record = model and encode({"coefficients": model.coefficients}) | encode(model)
     if record and "recipe" in record:
         record["checksum"] = checksum(record)

@@ -1,0 +1,94 @@
+"""The ordinary figures of a model on some of the features, and which other features could take a term's place."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pareback.core.arrays import FloatArray, IntArray
+from pareback.objectives.regression.arrays import columns_of
+from pareback.objectives.regression.backends.wald import wald_tests, whitening
+from pareback.objectives.regression.base import RegressionBase
+from pareback.objectives.regression.criteria import chi2_log_p
+
+#: A candidate can stand in for a term if it would reproduce this share of what the term adds to the model.
+_STANDS_IN, _MOST_NAMED = 0.5, 3
+
+
+class JointTest(NamedTuple):
+    """`statistic` has the F distribution on `size` and `df` degrees of freedom."""
+
+    statistic: float
+    size: int
+    df: float
+
+
+class Slopes:
+    """The fit on the features at `positions`. Arrays have an entry for each slope that it estimates.
+
+    Slopes are numbered as in the model with every feature: equation times the number of columns, plus column.
+    """
+
+    def __init__(self, problem: RegressionBase, positions: IntArray) -> None:
+        self._problem, owner, family = problem, problem.recipe.coding.owner, problem.recipe.family
+        self._columns = columns = columns_of(owner, positions)
+        self.fit = fit = problem.backend.fit(columns)
+        self.final = problem._final_fit(fit, positions, columns)
+        entries = fit.slope_entries(family.has_intercept)
+        known = ~np.isnan(fit.coefficients.ravel()[entries])
+        self.numbers = (np.arange(len(entries))[:, None] * len(owner) + columns)[known]
+        #: The position of each slope's feature.
+        self.owner, entries = owner[self.numbers % len(owner)], entries[known]
+        self.values, self.naive = fit.coefficients.ravel()[entries], fit.naive[np.ix_(entries, entries)]
+        #: Whether Pearson's dispersion scales the errors, though the family takes it to be 1.
+        self.is_quasi = not family.dispersed and (self.final.by_f or self._is_overdispersed())
+        self.covariance = fit.covariance[np.ix_(entries, entries)] * (self.final.pearson if self.is_quasi else 1.0)
+        self.errors = np.sqrt(self.covariance.diagonal())
+        self.df = fit.degrees_of_freedom(family.dispersed or self.is_quasi)[entries]
+
+    @cached_property
+    def root(self) -> FloatArray:
+        """To second order, a change d of the slopes raises the deviance by |root @ d|²."""
+        return whitening(self.naive) * math.sqrt(self.fit.dispersion)
+
+    def wald(self, own: IntArray, covariance: FloatArray) -> float:
+        """The squared length of the slopes `own`, in units of their part of `covariance`."""
+        return float(np.square(whitening(covariance[np.ix_(own, own)]) @ self.values[own]).sum())
+
+    def test(self, own: IntArray) -> JointTest:
+        """Wald's test of the slopes `own`, which are all those of some columns."""
+        design = self._problem.rows()
+        if design is None or self.fit.naive_covariance is None:
+            return JointTest(self.wald(own, self.covariance) / len(own), len(own), float(self.df[own].min()))
+        found = wald_tests(design, self.fit, self._columns, self._term(own))
+        count = max(int(found.df[0]), 1)
+        return JointTest(float(found.statistic[0]) / count, count, math.inf)
+
+    def _is_overdispersed(self) -> bool:
+        """Whether Pearson's dispersion should be 1, and is clearly more. A sandwich allows for that already."""
+        if self.fit.naive_covariance is not None or not self.final.overdispersion():
+            return False
+        return bool(chi2_log_p(self.final.pearson * self.fit.residual_df, self.fit.residual_df) < math.log(0.01))
+
+    def _term(self, own: IntArray) -> dict[str | int, IntArray]:
+        columns = np.unique(self.numbers[own] % len(self._problem.recipe.coding.owner))
+        return {self._problem.features[self.owner[own[0]]]: columns}
+
+
+def stand_ins(X: FloatArray, owner: IntArray, slopes: FloatArray, term: int, candidates: Iterable[int]) -> list[int]:
+    """Those of the `candidates` that could do a term's work in the selected model, the best first.
+
+    `X` is any matrix with the cross-products of the centred columns. `slopes` are the model's, and NaN outside it. What
+    the term adds to the predictor, beyond the model's other columns, is regressed on what each candidate could add.
+    """
+    inside = ~np.isnan(slopes)
+    own, basis = inside & (owner == term), np.linalg.qr(X[:, inside & (owner != term)])[0]
+    lengths, X = np.linalg.norm(X, axis=0), X - basis @ (basis.T @ X)
+    added, is_new = X[:, own] @ slopes[own], np.linalg.norm(X, axis=0) > 1e-7 * lengths
+    shares = {}
+    for candidate in candidates:
+        part = X[:, its := is_new & (owner == candidate)] / lengths[its]
+        shares[candidate] = float(added @ part @ np.linalg.lstsq(part, added)[0]) / (float(added @ added) or 1.0)
+    return [each for each in sorted(shares, key=lambda each: -shares[each]) if shares[each] >= _STANDS_IN][:_MOST_NAMED]

@@ -1,0 +1,109 @@
+"""Inference with no full model: select on one half of the rows, and test on the other, many times over.
+
+A half's p-values are multiplied by the number of terms that it selected, and a term that it did not select gets 1. The
+halves are then combined by their quantiles, which bounds the chance of any false claim (Meinshausen, Meier and Bühlmann
+2009). An interval holds the values that the same rule does not reject (Dezeure, Bühlmann, Meier and Meinshausen 2015).
+"""
+
+import math
+from typing import Any, cast
+
+import numpy as np
+import scipy
+
+from pareback.core.arrays import FloatArray, IntArray
+from pareback.core.errors import InputError
+from pareback.inference.conditional import TermFigures
+from pareback.inference.slopes import Slopes, stand_ins
+from pareback.inference.truncated import Figures
+from pareback.objectives.regression.backends.wald import diverging
+from pareback.objectives.regression.problem import RegressionProblem
+from pareback.resampling.repeat import RepeatRecord, Selection
+
+SPLITS = 50
+#: No quantile below this one counts. Trying all from there up multiplies a p-value by 1 - log of it.
+_LOWEST = 0.05
+
+
+def by_splitting(selection: Selection, final: Slopes) -> dict[int, TermFigures]:
+    """The figures of each term of `final`, by its position."""
+    halves = selection.repeat("inference", _split, range(SPLITS))
+    if all("failure" in half for half in halves):
+        raise InputError(f"Half of the rows are too few. {halves[0]['failure']}")
+    halves = [half for half in halves if "failure" not in half]  # A failure claims nothing, like an empty selection.
+    problem, found = cast(RegressionProblem, selection.problem), {}
+    rivals = sorted({each for half in halves for each in half["selected"]} - set(final.owner.tolist()))
+    for term in np.unique(final.owner).tolist():
+        slopes = [
+            _figures(np.reshape([half["slopes"][key] for half in halves if key in half["slopes"]], (-1, 4)))
+            for key in map(str, final.numbers[final.owner == term].tolist())
+        ]
+        pvalue = _combined(np.array([half["terms"].get(str(term), 1.0) for half in halves]))
+        if len(slopes) == 1 and not math.isnan(slopes[0].estimate):
+            pvalue = slopes[0].pvalue
+        found[term] = TermFigures(slopes, pvalue, _stand_ins(problem, final, term, rivals) if pvalue >= 0.05 else [])
+    return found
+
+
+def _split(selection: Selection, index: int) -> RepeatRecord:
+    """Select on one half, and fit on the other. Slopes and terms are recorded by their numbers, as text."""
+    observations, problem = selection.observations, cast(RegressionProblem, selection.problem)
+    first = observations.draw(np.random.default_rng([selection.seed, index]), 0.5)
+    counts = np.bincount(observations.rows) - np.bincount(first, minlength=observations.n_rows)
+    positions = selection.run(problem.on_rows(first)).positions
+    other = problem.on_rows(np.repeat(np.arange(len(counts)), counts))
+    model, size = Slopes(other, positions), len(positions)
+    if not model.fit.converged or model.fit.residual_df < 1:
+        raise InputError("The terms that one half selects cannot be fitted to the other.")
+    # A half that lacks a level may measure the others from another baseline.
+    whole = np.bincount(model.owner, minlength=len(problem.features)) == _widths(problem, len(model.fit.coefficients))
+    sound = whole[model.owner] | (not other.lacks_level)
+    if model.fit.separated:
+        runs_off = diverging(other.design.dense(other.design.columns_of(positions)), model.fit)
+        entries = model.fit.slope_entries(other.design.has_intercept).ravel()
+        sound &= ~runs_off[entries][~np.isnan(model.fit.coefficients.ravel()[entries])]
+    slopes = zip(model.numbers[sound], model.values[sound], model.errors[sound], model.df[sound], strict=True)
+    terms = zip(positions.tolist(), model.final.term_tests(), strict=True)
+    return {
+        "selected": positions.tolist(),
+        "slopes": {str(number): [*map(float, figures), size] for number, *figures in slopes},
+        "terms": {str(term): min(size * test.pvalue, 1.0) for term, test in terms if not math.isnan(test.pvalue)},
+    }
+
+
+def _widths(problem: RegressionProblem, equations: int) -> IntArray:
+    return np.bincount(problem.design.owner) * equations
+
+
+def _factors(count: int) -> FloatArray:
+    """What the least, second least, … of some halves' p-values are multiplied by. The lowest few do not count."""
+    shares = np.arange(1, count + 1) / SPLITS
+    return np.where(shares >= _LOWEST, (1 - math.log(_LOWEST)) / shares, np.inf)
+
+
+def _combined(pvalues: FloatArray) -> float:
+    return float((np.sort(pvalues).clip(min=1e-300) * _factors(len(pvalues))).min(initial=1.0))
+
+
+def _figures(halves: FloatArray) -> Figures:
+    """From a row for each half that estimated a slope: its estimate, error, degrees of freedom and number of terms."""
+    values, errors, df, sizes = halves.T
+    if not (counted := np.flatnonzero(_factors(len(values)) < np.inf)).size:
+        return Figures(math.nan, math.nan, math.nan, 1.0)
+    # The k-th row holds each half's margin at the level that the k-th least p-value is held to.
+    margins = -errors * scipy.special.stdtrit(df, 0.025 / sizes / _factors(len(values))[counted, None])
+    places = np.arange(len(counted)), counted
+    low, high = -np.sort(margins - values)[places].min(), np.sort(margins + values)[places].min()
+    pvalue = min(_combined(2 * sizes * scipy.special.stdtr(df, side * values / errors)) for side in (-1, 1))
+    # Halves that selected other terms may disagree by more than their errors.
+    estimate = float(np.median(values))
+    return Figures(estimate, float(min(low, high, estimate)), float(max(low, high, estimate)), pvalue)
+
+
+def _stand_ins(problem: RegressionProblem, final: Slopes, term: int, rivals: list[int]) -> list[int]:
+    """Among the features that some half selected. The first equation speaks for them all."""
+    design: Any = problem.design
+    columns = design.columns_of(np.array([*final.owner.tolist(), *rivals]))
+    X, slopes, first = design.dense(columns), np.full(len(columns), np.nan), final.numbers < len(design.owner)
+    slopes[columns.searchsorted(final.numbers[first])] = final.values[first]
+    return stand_ins(X - X.mean(axis=0), design.owner[columns], slopes, term, rivals)

@@ -1,0 +1,192 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from scipy import stats
+
+import pareback as pb
+from pareback.cli.main import main
+from pareback.core.text import pvalue
+from pareback.inference import method
+
+pytestmark = pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
+
+
+def table(seed=0, n=200, slopes=(0.6, 0.2, 0, 0, 0)):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, len(slopes)))
+    return pd.DataFrame(X).add_prefix("x").assign(y=X @ slopes + rng.normal(size=n))
+
+
+def select(frame, target="y", method=None, keep=None, **options):
+    return pb.select(pb.Regression(frame, None if "formula" in options else target, **options), method, keep=keep)
+
+
+def full_model(frame, **options):
+    return select(frame, keep=select(frame, **options).features, **options).model
+
+
+def test_orthogonal_columns_give_the_tail_over_the_chance_of_selection():
+    rng = np.random.default_rng(3)
+    X = np.linalg.qr(np.column_stack([np.ones(2000), rng.normal(size=(2000, 4))]))[0][:, 1:]
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=X @ [3.5, -2.5, 2.5, 3] + rng.normal(size=2000))
+    found, plain = select(frame).inference(), full_model(frame).summary().pvalue
+    assert list(found.columns) == ["term", "estimate", "low", "high", "pvalue", "term_pvalue"]
+    near = found.index[plain[found.index] > 1e-5]
+    assert len(near) >= 2
+    assert found.pvalue[near].to_numpy() == pytest.approx(plain[near] / (2 * stats.norm.sf(2**0.5)), rel=0.05)
+    assert (found.pvalue == found.term_pvalue).all()
+
+
+def test_selected_noise_is_seldom_significant_and_intervals_cover():
+    found, plain = [], []
+    for seed in range(60):
+        result = select(table(seed, 80, (0,) * 6))
+        found.append(result.inference())
+        plain += list(result.model.summary().pvalue[1:])
+    found = pd.concat(found)
+    assert np.mean(np.less(plain, 0.05)) > 0.2 > 0.1 > (found.pvalue < 0.05).mean()
+    assert ((found.pvalue < 0.05) == (found.low * found.high > 0)).all()
+
+
+@pytest.mark.parametrize("given", [{"keep": ["x2", "g"]}, {"exposure": ["x2", "g"]}])
+def test_a_kept_term_gets_the_full_models_ordinary_inference(given):
+    frame = table().assign(g=np.resize(list("abc"), 200))
+    found, full = select(frame, **given).inference(), full_model(frame)
+    names, columns = ["x2", "g[b]", "g[c]"], ["estimate", "low", "high", "pvalue"]
+    assert found.loc[names, columns].to_numpy() == pytest.approx(full.summary().loc[names, columns].to_numpy())
+    assert found.term_pvalue["g[b]"] == pytest.approx(full.tests().pvalue["g"])
+
+
+def test_a_factor_is_tested_as_a_whole():
+    frame = table(1, 2000, (0,))[["y"]].assign(g=np.resize(list("abcd"), 2000))
+    frame["y"] += frame.g.map({"a": 0, "b": 0.1, "c": 0.25, "d": 0.1})
+    found, plain = select(frame).inference(), full_model(frame).tests().pvalue["g"]
+    assert found.term_pvalue["g[b]"] == pytest.approx(plain / stats.chi2(3).sf(6), rel=0.05)
+
+
+def test_a_main_effect_is_not_taken_at_zero_of_an_interaction_that_was_not_selected():
+    frame = table(2).assign(x1=lambda each: each.x1 + 1000)
+    result = select(frame, formula="y ~ x0 * x1", criterion="bic")
+    assert "x0:x1" not in result.selected
+    expected = full_model(frame, formula="y ~ x0 + x1").summary().loc["x0", ["estimate", "low", "high"]]
+    assert result.inference().loc["x0", expected.index].tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["backward", "forward"])
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "streamed"])
+def test_a_duplicate_column_changes_nothing_and_is_named(method, family, tmp_path):
+    frame, found = table(4, 400), []
+    frame = frame.assign(y=(frame.y > 0) * 1) if family == "binomial" else frame
+    for each in (frame, frame.assign(copy=frame.x1, constant=1.0)):
+        each.to_csv(tmp_path / "rows.csv", index=False)
+        found.append(select(tmp_path / "rows.csv", method=method, stream=family == "streamed").inference())
+    figures = [each.rename({"copy": "x1"}).sort_index().drop(columns="term").to_numpy() for each in found]
+    assert figures[1] == pytest.approx(figures[0], rel=1e-6)
+    assert "cannot tell" in found[1].attrs["explanation"]
+
+
+def test_a_factor_is_not_adjusted_for_a_finer_one_that_was_not_selected():
+    frame = table(5).assign(town=np.resize(list("abcdef"), 200), region=np.resize(list("NS"), 200))
+    frame["y"] += (frame.region == "S") * 2
+    found = select(frame, criterion="bic").inference()
+    expected = full_model(frame.drop(columns="town")).summary().estimate["region[S]"]
+    assert found.estimate["region[S]"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_near_copy_is_named_as_what_puts_a_term_in_doubt():
+    frame = table(6)
+    result = select(frame.assign(near=frame.x0 + 0.03 * np.random.default_rng(0).normal(size=200)), criterion="bic")
+    ((term, (other,)),) = result.inference().attrs["stand_ins"].items()
+    assert {term, other} == {"x0", "near"}
+    assert f"{other} can stand in" in " ".join(str(result).split())
+
+
+def test_overdispersed_counts_get_wider_intervals():
+    rng, frame = np.random.default_rng(0), table(7, 400)
+    frame["y"] = rng.poisson(5 * rng.gamma(1, size=400))
+    found = select(frame, family="poisson", keep=["x0"]).inference()
+    expected = full_model(frame, family="poisson", criterion="pvalue", test="f").summary()
+    assert found.pvalue["x0"] == pytest.approx(expected.pvalue["x0"])
+    assert "overdispersion" in found.attrs["explanation"]
+
+
+def test_wide_data_is_split():
+    result = select(table(8, 100, (1.5, -1.5) + (0,) * 150))
+    found = result.inference()
+    assert found.attrs["method"] == "splitting"
+    assert list(found.index[found.pvalue < 0.05]) == ["x0", "x1"]
+    assert 0 < found.low["x0"] < 1.5 < found.high["x0"] and found.low["x1"] < -1.5 < found.high["x1"] < 0
+    assert "chance of any false claim" in " ".join(str(result).split())
+
+
+def test_a_term_that_separates_is_tested_and_has_no_estimate():
+    frame = table(9, 200, (1, 0)).assign(y=lambda each: (each.y > 0) * 1)
+    result = select(frame.assign(marker=frame.y * (np.arange(200) < 90)))
+    found = result.inference()
+    assert found.attrs["method"] == "splitting"
+    assert np.isnan(found.estimate["marker"]) and found.term_pvalue["marker"] < 0.001
+    assert "no finite estimate" in str(result) and "e+" not in str(result)
+
+
+def test_an_empty_selection_has_an_empty_inference():
+    assert pb.select(pb.Regression(table(), "y"), size=0).inference().empty
+
+
+def test_refusals_give_their_reason():
+    cut_short = pb.select(pb.Regression(table(), "y"), max_evaluations=7)
+    with pytest.raises(pb.InputError, match="cut short"):
+        cut_short.inference()
+    assert "ignoring the selection" not in str(cut_short)
+    with pytest.raises(pb.InputError, match="Only a Regression"):
+        pb.select("x1 + x2").inference()
+    X = np.asfortranarray(table().to_numpy())
+    result = pb.select(pb.Regression(X[:, :-1], X[:, -1]))
+    X[0, 0] += 1
+    with pytest.raises(pb.InputError, match="has changed"):
+        result.inference()
+
+
+def test_a_budget_or_a_callback_that_stopped_nothing_changes_nothing():
+    seen, objective = [], pb.Regression(table(), "y")
+    result = pb.select(objective, max_evaluations=pb.select(objective).n_evaluations, callback=seen.append)
+    pd.testing.assert_frame_equal(result.inference(), pb.select(objective).inference())
+    assert len(seen) == len(result.steps)
+
+
+def test_it_is_saved_and_pickled_with_the_result(tmp_path):
+    select(table()).save(tmp_path / "result.json")
+    expected = select(table()).inference()
+    for stored in (pb.load(tmp_path / "result.json"), pickle.loads(pickle.dumps(select(table())))):
+        pd.testing.assert_frame_equal(stored.inference(), expected)
+
+
+def test_every_view_leads_with_it(tmp_path):
+    result = select(table())
+    found, plain = result.inference().loc["x1"], result.model.summary().pvalue["x1"]
+    result.report(tmp_path / "report.html")
+    for view in (str(result), result._repr_html_(), (tmp_path / "report.html").read_text()):
+        view = view[view.index("95% interval") :]
+        assert view.index(pvalue(found.pvalue)) < view.index(pvalue(plain))
+        assert "ignoring the selection" in view
+    lines = result.plot("coefficients").collections[0].get_segments()
+    assert lines[1][:, 0] == pytest.approx(np.array([found.low, found.high]) * result.model.table[2].spread)
+
+
+def test_long_work_waits_until_it_is_asked_for(monkeypatch, tmp_path):
+    monkeypatch.setattr(method, "MOST_REPLAYED", 10)
+    result = select(table())
+    assert "95% interval" not in str(result) and "result.inference()" in str(result)
+    result.save(tmp_path / "result.json")
+    with pytest.raises(pb.InputError, match="before saving"):
+        pb.load(tmp_path / "result.json").inference()
+    assert len(result.inference()) == len(result.selected)
+    assert "95% interval" in str(result)
+    table().to_csv(tmp_path / "rows.csv", index=False)
+    words = ["select", str(tmp_path / "rows.csv"), "--target", "y"]
+    assert "--inference" in CliRunner().invoke(main, words).stdout
+    printed = CliRunner().invoke(main, [*words, "--inference", "--json"]).stdout
+    assert json.loads(printed)["inference"]["method"] == "replay"
