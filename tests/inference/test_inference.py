@@ -119,7 +119,8 @@ def test_wide_data_is_split():
     found = result.inference()
     assert found.attrs["method"] == "splitting"
     assert list(found.index[found.pvalue < 0.05]) == ["x0", "x1"]
-    assert 0 < found.low["x0"] < 1.5 < found.high["x0"] and found.low["x1"] < -1.5 < found.high["x1"] < 0
+    assert 0 < found.low["x0"] < 1.5 < found.high["x0"]
+    assert found.low["x1"] < -1.5 < found.high["x1"] < 0
     assert "chance of any false claim" in " ".join(str(result).split())
 
 
@@ -128,8 +129,10 @@ def test_a_term_that_separates_is_tested_and_has_no_estimate():
     result = select(frame.assign(marker=frame.y * (np.arange(200) < 90)))
     found = result.inference()
     assert found.attrs["method"] == "splitting"
-    assert np.isnan(found.estimate["marker"]) and found.term_pvalue["marker"] < 0.001
-    assert "no finite estimate" in str(result) and "e+" not in str(result)
+    assert np.isnan(found.estimate["marker"])
+    assert found.term_pvalue["marker"] < 0.001
+    assert "no finite estimate" in str(result)
+    assert "e+" not in str(result)
 
 
 def test_an_empty_selection_has_an_empty_inference():
@@ -179,7 +182,8 @@ def test_every_view_leads_with_it(tmp_path):
 def test_long_work_waits_until_it_is_asked_for(monkeypatch, tmp_path):
     monkeypatch.setattr(method, "MOST_REPLAYED", 10)
     result = select(table())
-    assert "95% interval" not in str(result) and "result.inference()" in str(result)
+    assert "95% interval" not in str(result)
+    assert "result.inference()" in str(result)
     result.save(tmp_path / "result.json")
     with pytest.raises(pb.InputError, match="before saving"):
         pb.load(tmp_path / "result.json").inference()

@@ -77,8 +77,8 @@ def _obstacle(full: Slopes) -> str | None:
     fit = full.fit
     if fit.separated or not fit.converged:
         return "separates the outcomes" if fit.separated else "does not converge"
-    if not (np.isfinite(full.covariance).all() and (full.errors > 0).all() and fit.residual_df > 0):
-        return "leaves no residuals to estimate errors from"
+    if not (np.isfinite(full.covariance).all() and (full.errors > 0).all() and (full.df > 0).all()):
+        return "leaves nothing to estimate its errors from"
     return None
 
 

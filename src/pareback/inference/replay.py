@@ -52,8 +52,7 @@ class Replay:
         self._is_profiled = problem.recipe.family.dispersed or full.final.by_f
         self._deviance = full.fit.deviance if self._is_profiled else float(self._n)
         self._penalties = replace(penalties, others=penalties.others + penalties.null_rank - 1, null_rank=1)
-        is_robust = full.fit.naive_covariance is not None
-        self._by_wald = (problem.test == "wald" and is_robust) or (problem.test and not self._is_profiled)
+        self._by_wald = bool(problem.test) and (not self._is_profiled or (problem.test == "wald" and full.is_adjusted))
         self._by_design = full.fit.effective_rank is not None and problem.criterion.name in ("aic", "pvalue")
         self._terms = self._describe_terms(final)
 
@@ -91,7 +90,7 @@ class Replay:
         backend.losses = _Losses(self._n, gram[-1, -1], penalties=self._penalties, is_dispersed=is_dispersed)
         criterion = _STANDS_FOR.get(self._problem.criterion.name, self._problem.criterion.name)
         evaluator = _Evaluator(backend, units, context, criterion, self._problem.test)
-        evaluator.terms, evaluator.by_wald, evaluator.by_design = self._terms, bool(self._by_wald), self._by_design
+        evaluator.terms, evaluator.by_wald, evaluator.by_design = self._terms, self._by_wald, self._by_design
         return evaluator
 
     def _describe_terms(self, final: Slopes) -> _Terms:
@@ -102,16 +101,13 @@ class Replay:
             model = final if unit in units.of_feature[final.owner] else self._full
             if not (own := np.flatnonzero(units.of_feature[model.owner] == unit)).size:
                 continue
-            terms.df[unit] = min(model.df[own].min() if model.fit.naive_covariance is not None else MOST_DF, MOST_DF)
             if self._by_design:
                 block = np.ix_(own, own)
                 terms.extra_rank[unit] = np.linalg.solve(model.naive[block], model.covariance[block]).trace() - len(own)
-            if self._problem.test == "wald" and model.fit.naive_covariance is not None:
+            if self._problem.test == "wald" and model.is_adjusted:
                 test, gain = model.test(own), model.wald(own, model.naive) * model.fit.dispersion
-                terms.scale[unit], terms.df[unit] = (
-                    gain / (test.size * test.statistic or 1) or 1,
-                    min(test.df, MOST_DF),
-                )
+                terms.scale[unit] = gain / (test.size * test.statistic) if test.statistic else np.inf
+                terms.df[unit] = min(test.df, MOST_DF)
         return terms
 
 

@@ -42,6 +42,8 @@ class Slopes:
         #: The position of each slope's feature.
         self.owner, entries = owner[self.numbers % len(owner)], entries[known]
         self.values, self.naive = fit.coefficients.ravel()[entries], fit.naive[np.ix_(entries, entries)]
+        #: Whether its tests are robust or pooled, or have degrees of freedom of their own.
+        self.is_adjusted = fit.naive_covariance is not None or fit.freedom is not None
         #: Whether Pearson's dispersion scales the errors, though the family takes it to be 1.
         self.is_quasi = not family.dispersed and (self.final.by_f or self._is_overdispersed())
         self.covariance = fit.covariance[np.ix_(entries, entries)] * (self.final.pearson if self.is_quasi else 1.0)
@@ -60,11 +62,11 @@ class Slopes:
     def test(self, own: IntArray) -> JointTest:
         """Wald's test of the slopes `own`, which are all those of some columns."""
         design = self._problem.rows()
-        if design is None or self.fit.naive_covariance is None:
+        if design is None or not self.is_adjusted:
             return JointTest(self.wald(own, self.covariance) / len(own), len(own), float(self.df[own].min()))
         found = wald_tests(design, self.fit, self._columns, self._term(own))
-        count = max(int(found.df[0]), 1)
-        return JointTest(float(found.statistic[0]) / count, count, math.inf)
+        # A term that the groups cannot test has a statistic of 0.
+        return JointTest(float(found.f[0]), max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
 
     def _is_overdispersed(self) -> bool:
         """Whether Pearson's dispersion should be 1, and is clearly more. A sandwich allows for that already."""
