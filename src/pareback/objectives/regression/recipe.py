@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, listing
+from pareback.data.layouts import Layouts, with_layout
 from pareback.data.loading import load_table
 from pareback.data.table import Table
 from pareback.objectives.regression.families.registry import family_of
@@ -45,7 +43,7 @@ class Recipe:
     #: For each of the design's strata, the position of its level in each of `strata`.
     stratum_levels: tuple[tuple[int, ...], ...] = ()
     #: The options that the fitted file needed to be read, by its ending.
-    layouts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    layouts: Layouts = field(default_factory=dict)
 
     @property
     def family(self) -> Family:
@@ -67,17 +65,7 @@ class Recipe:
     def options(self, data: Any, others: Iterable[Variable], given: dict[str, Any]) -> dict[str, Any]:
         """How to read new rows, so that the columns of the terms and of `others` mean what they did in fitting."""
         schemas = {name: schema for variable in others for name, schema in variable.schemas.items()}
-        options = given | {"schemas": self.coding.schemas | schemas}
-        if isinstance(data, str | os.PathLike) and (layout := self.layouts.get(Path(data).suffix.lower())):
-            from pareback.data.streaming import read_batches
-
-            # The fitted file's layout applies to one in which it finds the columns.
-            with suppress(InputError):
-                for table in read_batches(data, **layout | options):
-                    for name in options["schemas"]:
-                        table.find(name)
-                    return layout | options
-        return options
+        return with_layout(self.layouts, data, given | {"schemas": self.coding.schemas | schemas})
 
     def read(self, data: Any, others: Sequence[Variable] = (), **given: Any) -> Table:
         table = load_table(data, **self.options(data, others, given))
@@ -106,10 +94,3 @@ class Recipe:
 
     def part(self, positions: IntArray) -> Recipe:
         return replace(self, coding=self.coding.part(positions))
-
-
-def file_layouts(path: Path | None, reading: Any) -> dict[str, dict[str, Any]]:
-    """For `Recipe.layouts`. `reading` has the options as attributes."""
-    names = ("sheet", "header", "separator", "encoding")
-    given = {name: value for name in names if (value := getattr(reading, name)) is not None}
-    return {path.suffix.lower(): given} if path and given else {}
