@@ -66,6 +66,12 @@ class Binomial(Likelihood):
         eta = self._with_offset(eta[0])
         return Diagonal(-self.weights * self.link.success(eta).slope * self.link.failure(eta).slope)
 
+    def information_slope(self, eta: FloatArray) -> FloatArray:
+        if self.bounded:
+            return -self.curvature(eta).weights * np.tanh(self._with_offset(eta[0]) / 2)
+        success, failure = self.link.success(eta := self._with_offset(eta[0])), self.link.failure(eta)
+        return -self.weights * (success.bend * failure.slope + success.slope * failure.bend)
+
     def losses(self, eta: FloatArray) -> FloatArray:
         return self.weights * self._terms(eta[0])[0]
 

@@ -66,6 +66,10 @@ class Likelihood(ABC):
         """What tests and standard errors use in place of the `curvature`, if anything: the expected information."""
         return None
 
+    def information_slope(self, eta: FloatArray) -> FloatArray:
+        """The derivative of each row's expected information by its predictor. Random effects need it."""
+        raise NotImplementedError
+
     def dispersion(self, eta: FloatArray, residual_df: float) -> float:
         """What the covariance is multiplied by."""
         return 1.0
@@ -112,6 +116,17 @@ class Likelihood(ABC):
         return float(top + np.log(np.average(np.exp(logs - top), weights=self.weights)))
 
 
+class Normal(Likelihood):
+    """A row's value is (y - eta)² / 2."""
+
+    def evaluate(self, eta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        excess = self._with_offset(eta) - self.y
+        return self._total(np.square(excess)) / 2, excess * self.weights
+
+    def curvature(self, eta: FloatArray) -> Diagonal:
+        return Diagonal(self.weights)
+
+
 class Poisson(Likelihood):
     """A row's value is y log(y / μ) - (y - μ), where μ = exp(eta)."""
 
@@ -136,6 +151,9 @@ class Poisson(Likelihood):
 
     def curvature(self, eta: FloatArray) -> Diagonal:
         return Diagonal(self.weights * np.exp(self._with_offset(eta[0])))
+
+    def information_slope(self, eta: FloatArray) -> FloatArray:
+        return self.curvature(eta).weights
 
     def losses(self, eta: FloatArray) -> FloatArray:
         logs = self._with_offset(eta[0])

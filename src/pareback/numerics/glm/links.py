@@ -61,6 +61,8 @@ class BinaryLink(Link):
 
     #: What the exponential of a coefficient is, if it means anything.
     ratio_name: str | None = None
+    #: The variance of the distribution whose distribution function is the link's inverse.
+    latent_variance: float
 
     @abstractmethod
     def predictor(self, chance: float) -> float:
@@ -90,6 +92,7 @@ class Logit(BinaryLink):
     """p = 1 / (1 + exp(-eta))."""
 
     name, ratio_name = "logit", "odds ratio"
+    latent_variance = math.pi**2 / 3
 
     def predictor(self, chance: float) -> float:
         return math.log(chance / (1 - chance))
@@ -107,7 +110,7 @@ class Logit(BinaryLink):
 class Probit(BinaryLink):
     """p = Φ(eta), the standard normal distribution function."""
 
-    name = "probit"
+    name, latent_variance = "probit", 1.0
 
     def predictor(self, chance: float) -> float:
         return float(scipy.special.ndtri(chance))
@@ -121,6 +124,7 @@ class ComplementaryLogLog(BinaryLink):
     """p = 1 - exp(-exp(eta)): the chance of an event within a period, when the cumulative hazard is exp(eta)."""
 
     name, ratio_name = "cloglog", "hazard ratio"
+    latent_variance = math.pi**2 / 6
 
     def predictor(self, chance: float) -> float:
         return math.log(-math.log1p(-chance))
