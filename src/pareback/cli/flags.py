@@ -115,7 +115,7 @@ LONG_RUNS = [
 ]
 OUTPUT = [
     Option(["--json"], is_flag=True, help="Print the result as one JSON object."),
-    Option(["--save"], metavar="FILE", help="Save the result as JSON; to a .skops file, with an estimator too."),
+    Option(["--save"], metavar="FILE", help="Save the result as JSON."),
     Option(["--report"], metavar="FILE", help="Write a report as one HTML file."),
 ]
 
@@ -170,12 +170,11 @@ REGRESSION = [
         help="For pvalue: f, lr, wald or score; or to enter and to leave. Or a FILE, as under --assess.",
     ),
     Option(["--event"], metavar="COLUMN", help="1 where a time ended in an event. It means Cox."),
-    name_list("--strata", "For Cox: columns whose levels have their own baseline hazards."),
+    name_list("--strata", "For Cox, columns whose levels have their own baseline hazards; or matched sets."),
+    name_list("--random", "Columns whose levels each get a random intercept: a mixed model."),
     name_list("--offset", "Columns that enter with a coefficient of 1."),
     Option(["--frequency-weights"], metavar="COLUMN", help="How many observations each row stands for."),
     Option(["--sampling-weights"], metavar="COLUMN", help="Survey weights, which give design-based errors."),
-    name_list("--sampling-strata", "For a survey: the columns of its strata."),
-    Option(["--no-groups"], is_flag=True, default=None, help="The rows are independent, though an ID repeats."),
     Option(["--imputation"], metavar="COLUMN", help="Numbers the stacked imputed data sets."),
     Option(
         ["--inference"], is_flag=True, default=None, help="Allow for the selection in p-values, even if it is slow."
@@ -193,7 +192,7 @@ ESTIMATOR = [
         help="Select by cross-validating linear, ridge, logistic, lda, naive-bayes, knn, svm, forest, boosting, "
         "lightgbm, xgboost or catboost.",
     ),
-    Option(["--scoring"], metavar="NAME", help="A scikit-learn scoring name. By default, r2, accuracy or roc_auc."),
+    Option(["--scoring"], metavar="NAME", help="A scikit-learn scoring name. By default, accuracy or r2."),
     Option(["--cv"], type=int, help="The number of folds (5), shuffled by --seed."),
     Option(["--time"], metavar="COLUMN", help="Each fold trains on the past alone."),
     Option(["--early-stopping"], type=float, metavar="SHARE", help="Stop boosting by this share of each fold's rows."),

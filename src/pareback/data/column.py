@@ -114,6 +114,21 @@ def level_codes(labels: Iterable[str | None], levels: Iterable[str], absent: int
     return np.array([*(code_of.get(label, absent) for label in labels), -1], dtype=np.intp)
 
 
+def combinations(labels: list[Any]) -> IntArray:
+    """A code for each row, which is equal where all of several columns of labels are."""
+    first, *others = (np.unique(each, return_inverse=True)[1] for each in labels)
+    for codes in others:
+        first = np.unique(first * len(codes) + codes, return_inverse=True)[1]
+    return first
+
+
+def is_nested(inner: IntArray, outer: IntArray) -> bool:
+    """Whether rows with the same code in `inner` always have the same one in `outer`."""
+    around = np.empty(inner.max() + 1, dtype=np.intp)
+    around[inner] = outer
+    return bool((around[inner] == outer).all())
+
+
 class Occurrences(NamedTuple):
     """For cells that stand for a longer column's distinct values: how often each occurs, and in which row first."""
 

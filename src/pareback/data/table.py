@@ -90,6 +90,9 @@ class Table:
             self._refuse_repeated([first])
         return first
 
+    def has(self, name: object) -> bool:
+        return bool(self._known.matches(name))
+
     def find_all(self, names: Iterable[object], role: str) -> list[Feature]:
         """The columns that some names mean. A name that the source repeats means all of its columns."""
         found = []

@@ -50,6 +50,26 @@ def coefficient_table(result: Result) -> TableBlock:
     ).without_empty_columns()
 
 
+def variance_tables(result: Result) -> list[TableBlock]:
+    """The table of a mixed model's random effects, if it is one."""
+    if not (variances := result.model.random_variances):
+        return []
+    rows = [
+        [
+            *((row.grouping or "Residual", f"{row.groups:,}") if not row.correlations else ("", "")),
+            *(row.name, number(row.variance, 4), number(math.sqrt(row.variance), 4)),
+            ", ".join("-" if math.isnan(each) else f"{each:.2f}" for each in row.correlations),
+            "" if math.isnan(row.icc) else f"{row.icc:.3f}",
+        ]
+        for row in variances
+    ]
+    header = ["grouping", "n", "effect", "variance", "std. dev.", "correlation", "ICC"]
+    note = "The intraclass correlation (ICC) is a random term's share of the variance that the fixed terms leave."
+    if any(row.correlations for row in variances):
+        note += " Correlations are with the term's earlier rows."
+    return [TableBlock("Random effects", header, rows, "lrlrrrr", note=note).without_empty_columns()]
+
+
 def _is_separated(result: Result) -> bool:
     """Errors are also missing from a model that leaves no residuals, whose estimates are finite."""
     return bool(result.model.statistics.get("residual_df", 1) > 0)

@@ -12,7 +12,7 @@ from pareback.core.text import printable
 from pareback.report import selection_view as view
 from pareback.report import trust_view
 from pareback.report.blocks import Block, Facts, Paragraph, names
-from pareback.report.model_view import coefficient_table, term_tables
+from pareback.report.model_view import coefficient_table, term_tables, variance_tables
 from pareback.report.why import feature_tables
 from pareback.results.checks import Viewable
 from pareback.results.result import Result
@@ -58,7 +58,8 @@ def _sections(result: Result) -> dict[str, Sequence[Block | Plots]]:
     sections: defaultdict[str, list[Block | Plots]] = defaultdict(list)
     if model:
         effects = [plots.picture(plots.plot_coefficients, result, len(model.table))] if result.selected else []
-        sections["Final model"] = [coefficient_table(result), Plots(effects), *term_tables(result)]
+        tables = [*variance_tables(result), *term_tables(result)]
+        sections["Final model"] = [coefficient_table(result), Plots(effects), *tables]
     if validation:
         sections["Validation"] = [*trust_view.validation_blocks(validation), Plots(plots.curve_pictures(validation))]
     if assessment:

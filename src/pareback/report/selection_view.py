@@ -8,7 +8,7 @@ from pareback.core.arrays import Feature
 from pareback.core.errors import counted, listing
 from pareback.core.text import label, number, pvalue
 from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names, option
-from pareback.report.model_view import coefficient_table
+from pareback.report.model_view import coefficient_table, variance_tables
 from pareback.report.trust_view import assessment_blocks, stability_blocks, validation_blocks
 from pareback.results.checks import Assessment, Stability, Validation, Viewable
 from pareback.results.result import Result, StopReason
@@ -56,7 +56,7 @@ def _blocks(subject: Viewable, notices: bool, width: int) -> list[Block]:
     for check in (subject.stability, subject.assessment, subject.validation):
         blocks += _blocks(check, notices, width) if check else []
     if subject.regression:
-        blocks.append(coefficient_table(subject))
+        blocks += [*variance_tables(subject), coefficient_table(subject)]
     # The end is what stays on the screen.
     last = Paragraph(f"{headline(subject)}: {names(subject.selected, 200)}", True)
     return [*blocks, answer(subject), *caveat(subject), last]

@@ -40,6 +40,21 @@ class TermTest(NamedTuple):
     vif: float = math.nan
 
 
+class Variance(NamedTuple):
+    """How much an intercept or a slope varies from group to group."""
+
+    #: None for the residual variance.
+    grouping: str | None
+    name: str
+    #: How many groups there are.
+    groups: int
+    variance: float
+    #: In a term's first row: the term's share of all the variance that the fixed terms leave.
+    icc: float = math.nan
+    #: With each earlier row of the same term.
+    correlations: tuple[float, ...] = ()
+
+
 @dataclass
 class ModelSummary:
     """The final regression. Its p-values and intervals take no account of the selection, so they are optimistic."""
@@ -63,6 +78,8 @@ class ModelSummary:
     test_name: str = ""
     #: For Cox, the tests of proportional hazards.
     hazard_tests: tuple[TermTest, ...] = field(default_factory=tuple, repr=False)
+    #: For a mixed model, a row for each random intercept and slope, and then any for the residuals.
+    random_variances: tuple[Variance, ...] = field(default_factory=tuple, repr=False)
     #: The factor of the result's `validation`, if it has one.
     shrinkage: float | None = field(default=None, compare=False)
 
@@ -102,6 +119,19 @@ class ModelSummary:
             )
         rows = [test._replace(term="GLOBAL") if test.term is None else test for test in self.hazard_tests]
         return _frame(rows).drop(columns="vif")
+
+    def variances(self) -> Any:
+        """For a mixed model, a pandas DataFrame by grouping and name: groups, variance, sd, icc and correlations."""
+        import pandas as pd
+
+        if not (rows := self.random_variances):
+            raise InputError("This model has no random effects. Give `random`, or a term such as (1 | id).")
+        frame = pd.DataFrame(rows, columns=Variance._fields).fillna({"grouping": "Residual"})
+        frame.insert(4, "sd", frame["variance"] ** 0.5)
+        for at, row in enumerate(rows):
+            for earlier, correlation in enumerate(row.correlations, at - len(row.correlations)):
+                frame.loc[at, f"correlation with {rows[earlier].name}"] = correlation
+        return frame.drop(columns="correlations").set_index(["grouping", "name"])
 
     def predict(self, data: Any, **options: Any) -> Any:
         raise InputError(_TABLES_ONLY.format("cannot predict"))

@@ -23,6 +23,7 @@ TARGETS = {
     "negative-binomial": {"target": "visits"},
     "gamma": {"target": "cost"},
     "cox": {"target": "time", "event": "died"},
+    "conditional-logistic": {"target": "ill", "strata": "side"},
 }
 #: Other ways to give a family its target, and the links that are not the usual ones.
 FORMS = {

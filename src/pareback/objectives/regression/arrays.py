@@ -13,6 +13,29 @@ _ALWAYS_HASHED = ("X", "y", "weights", "counts", "offset", "event", "strata")
 
 
 @dataclass(frozen=True, eq=False)
+class RandomEffects:
+    """The random part of a mixed model. Indexing gives that of some rows."""
+
+    #: A code for each row's level in each grouping, (rows, groupings). Codes need not be consecutive.
+    levels: IntArray
+    #: What the effects multiply, (rows, columns): ones for an intercept, or the values of a slope.
+    columns: FloatArray
+    #: Each column's grouping, and its term. The effects of one term's columns are correlated.
+    grouping: IntArray
+    term: IntArray
+    #: Whether estimates and their tests come from REML. Criteria never do.
+    restricted: bool = False
+
+    def __getitem__(self, rows: IntArray) -> Self:
+        return replace(self, levels=self.levels[rows], columns=self.columns[rows])
+
+    @property
+    def n_parameters(self) -> int:
+        """How many variances and covariances there are."""
+        return int((widths := np.bincount(self.term)) @ (widths + 1)) // 2
+
+
+@dataclass(frozen=True, eq=False)
 class DesignArrays:
     """Every value is finite. No array is ever modified: some are the user's own."""
 
@@ -48,6 +71,7 @@ class DesignArrays:
     entry: FloatArray | None = None
     #: For grouped binomial: how many trials `y` is a share of.
     trials: FloatArray | None = None
+    random: RandomEffects | None = None
     #: How many imputations are stacked here. Each row's copies lie together, and count as one row.
     imputations: int = 1
     #: Whether `groups` only correct the errors of a fit, while a search compares models by their likelihood.
@@ -143,6 +167,8 @@ class DesignArrays:
         """All its numbers, to be hashed."""
         hashed = self.by_row()
         del hashed["units_drawn"]  # It is newer than the surveys in some checkpoints.
+        if random := hashed.pop("random"):
+            hashed |= {"levels": random.levels, "columns": random.columns}
         X, *others = (array for name, array in hashed.items() if array is not None or name in _ALWAYS_HASHED)
         return self.owner, *((X,) if isinstance(X, np.ndarray) else (X.data, X.indices, X.indptr)), *others
 

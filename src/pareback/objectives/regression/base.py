@@ -14,6 +14,7 @@ from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.criteria import Penalties
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.evidence import events_notices
+from pareback.objectives.regression.final_mixed import FinalMixedFit
 from pareback.objectives.regression.final_model import FinalFit, final_model, fit_notices
 from pareback.objectives.regression.fits import Backend, Fit, Test
 from pareback.objectives.regression.model import RegressionModel
@@ -97,11 +98,6 @@ class RegressionBase(Problem):
     def evaluator(self, units: Units, context: Context) -> Evaluator:
         return self.backend.evaluator(units, context, self.criterion.name, self.test)
 
-    def tester(self, units: Units) -> Evaluator:
-        rows = self.rows()
-        usual = "wald" if rows and (rows.is_robust or rows.imputations > 1) else self.recipe.family.tests[0]
-        return self.backend.evaluator(units, Context(), "pvalue", self.test or usual)
-
     def rules(self, units: Units) -> RegressionRules | None:
         if not self.conditions.in_force:
             return None
@@ -131,11 +127,12 @@ class RegressionBase(Problem):
 
     def _final_fit(self, fit: Fit, positions: IntArray, columns: IntArray) -> FinalFit:
         recipe, rows, design = self.recipe.part(positions), self.rows(), None
-        if rows and not (rows.family.least_squares and fit.naive_covariance is None):
+        if rows and (rows.random or fit.naive_covariance is not None or not rows.family.least_squares):
             design = replace(rows, X=rows.dense(columns), y=rows.y.copy(), owner=recipe.coding.owner)
         place = {position: at for at, position in enumerate(positions.tolist())}
         marginal = {place[inner] for outer, inner in self.hierarchy if outer in place and inner in place}
-        return FinalFit(fit, recipe, design, self.backend, columns, marginal, self._by_f)
+        final = FinalMixedFit if recipe.random else FinalFit
+        return final(fit, recipe, design, self.backend, columns, marginal, self._by_f)
 
     @property
     def _by_f(self) -> bool:

@@ -6,10 +6,11 @@ import numpy as np
 
 from pareback.core.arrays import BoolArray
 from pareback.core.errors import InputError, counted
+from pareback.data.column import combinations
 from pareback.data.table import RowGroups
 from pareback.objectives.regression.arrays import count_units
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.specification import Roles, combinations
+from pareback.objectives.regression.specification import Roles
 
 
 def with_inferred_groups(design: Design, ids: RowGroups) -> Design:

@@ -18,6 +18,7 @@ class Design(DesignArrays):
     @cached_property
     def penalties(self) -> Penalties:
         others, null_rank = self.family.other_parameters, self.has_intercept * self.equations + self.ancillary
+        others += self.random.n_parameters if self.random else 0
         return Penalties(self.sample_size, len(self.owner), others, self.equations, null_rank)
 
     @cached_property

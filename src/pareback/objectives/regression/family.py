@@ -18,10 +18,8 @@ from pareback.numerics.glm.newton import Solution
 from pareback.numerics.metrics import validation
 from pareback.objectives.regression.arrays import DesignArrays
 from pareback.objectives.regression.fits import Baseline, Fit, PlainBackend
-from pareback.objectives.regression.response import Response
+from pareback.objectives.regression.response import INTERCEPT, Response
 from pareback.results.model_table import TermTest
-
-INTERCEPT = "(Intercept)"
 
 
 class Fitting(NamedTuple):
@@ -57,10 +55,12 @@ class Family(ABC):
     metrics: tuple[str, ...] = ("deviance", "rmse", *validation.CALIBRATION)
     #: The tests that it allows, with the default first.
     tests: tuple[str, ...] = ("lr", "wald", "score", "f")
+    #: The same, for a model with random effects. Without any, the family takes no random effects.
+    mixed_tests: tuple[str, ...] = ()
     has_intercept = True
     #: Whether each column has one coefficient.
     one_equation = True
-    #: Whether sums of squares settle the fit. Then it has no `fitting`, has more criteria, and can be streamed.
+    #: Whether sums of squares settle the fit. Then it has more criteria, and can be streamed.
     least_squares = False
     #: Whether Pearson's dispersion scales the errors.
     dispersed = False
@@ -73,6 +73,8 @@ class Family(ABC):
     separation = "Separation: some rows are predicted perfectly{by}."
     #: Whether `weights` that look like a survey's are an error.
     refuses_survey_weights = False
+    #: The design's labels whose levels a resample draws whole.
+    drawn_whole: tuple[str, ...] = ("groups",)
     #: What `sample_size` counts, for messages.
     counted = "row"
     #: Whether predictions or their scores need more than `eta`: θ, or thresholds. A copy from `at` holds them.
@@ -107,6 +109,13 @@ class Family(ABC):
     def encode(self, columns: dict[str, Column], response: Response) -> dict[str, Any]:
         """The fields that `read` gives, for other rows, coded as `response` was."""
         return self.read(columns, False)[1]
+
+    def check(self, design: DesignArrays) -> None:  # noqa: B027
+        """Refuse roles that it cannot fit together."""
+
+    def can_group(self, design: DesignArrays, groups: IntArray) -> bool:
+        """Whether an ID with these codes may be taken for `groups`, unasked."""
+        return True
 
     def check_resample(self, design: DesignArrays, response: Response) -> None:
         """Refuse a part of the rows to which no model can be fitted."""
@@ -154,6 +163,10 @@ class Family(ABC):
     def overdispersion(self, design: DesignArrays) -> str | None:
         """What to say once a dispersion that should be 1 is clearly more. None if it cannot be told."""
         return None
+
+    def residual_variance(self, design: DesignArrays, fit: Fit) -> float:
+        """For an intraclass correlation: one observation's variance about its mean, on the scale of the link."""
+        return fit.dispersion
 
     @abstractmethod
     def fitting(self, design: DesignArrays) -> Fitting:

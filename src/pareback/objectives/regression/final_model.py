@@ -26,7 +26,7 @@ from pareback.objectives.regression.formula.text import formula_text
 from pareback.objectives.regression.model import RegressionModel
 from pareback.objectives.regression.recipe import Recipe
 from pareback.objectives.regression.samples import DesignSample
-from pareback.results.model_table import Coefficient, TermTest
+from pareback.results.model_table import Coefficient, TermTest, Variance
 
 #: Overdispersion is named when it is both this large and this unlikely by chance.
 _OVERDISPERSED, _LEVEL = 1.2, 0.01
@@ -73,6 +73,21 @@ class FinalFit:
 
     def events(self) -> dict[str, float]:
         return {"events": float(self.design.class_totals[1])} if self.design and self.design.n_classes == 2 else {}
+
+    def measures(self, sample_size: int) -> dict[str, float]:
+        """The family's own statistics of the fit."""
+        null_deviance = self.backend.null_deviance() if self.columns.size else self.fit.deviance
+        return self.recipe.family.statistics(self.fit, sample_size, null_deviance)
+
+    def final_recipe(self) -> Recipe:
+        """With all that the model needs to predict, besides its table."""
+        return self.recipe
+
+    def variances(self) -> tuple[Variance, ...]:
+        return ()
+
+    def notices(self) -> list[Notice]:
+        return []
 
     def centre(self) -> float:
         """What is taken off the linear predictor: for Cox its mean, and otherwise nothing."""
@@ -205,7 +220,8 @@ def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
         statistics=_statistics(final, penalties) | final.events(),
         notation=recipe.notation,
         test_name=final.test_name,
-        _recipe=recipe,
+        random_variances=final.variances(),
+        _recipe=final.final_recipe(),
         _centre=final.centre(),
     )
     model.defer(term_tests=final.term_tests, hazard_tests=final.hazard_tests)
@@ -214,7 +230,7 @@ def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
 
 
 def fit_notices(final: FinalFit, model: RegressionModel) -> list[Notice]:
-    fit, notices = final.fit, []
+    fit, notices = final.fit, final.notices()
     if aliased := listing(row.name for row in model.table if math.isnan(row.estimate)):
         text = f"Aliased, so without a coefficient: {aliased}. Each is constant, or a combination of earlier columns."
         notices.append(Notice(text))
@@ -256,12 +272,10 @@ def _inference(estimates: FloatArray, errors: FloatArray, df: FloatArray) -> lis
 
 
 def _statistics(final: FinalFit, penalties: Penalties) -> dict[str, float]:
-    fit = final.fit
-    null_deviance = final.backend.null_deviance() if final.columns.size else fit.deviance
-    found = final.recipe.family.statistics(fit, penalties.n, null_deviance)
+    fit, found = final.fit, final.measures(penalties.n)
     if final.overdispersion():
         found["pearson_dispersion"] = final.pearson
-    found |= {"deviance": fit.deviance, "log_likelihood": -fit.minus_2_log_l / 2}
+    found |= {"deviance": found.pop("deviance", fit.deviance), "log_likelihood": -fit.minus_2_log_l / 2}
     # Under groups or sampling weights, only the design-based AIC has a meaning.
     names = ("aic", "bic") if fit.effective_rank is None else ("aic",)
     found |= {name: fit.criterion(name, penalties) for name in names}

@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -22,8 +23,9 @@ from pareback.core.names import name_key
 from pareback.data.column import label_of
 from pareback.data.options import as_tuple
 from pareback.data.table import Table
+from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Coding, Specification, Term, Variable
-from pareback.objectives.regression.formula.transforms import GROUPS_HINT, Transform
+from pareback.objectives.regression.formula.transforms import Transform
 from pareback.objectives.regression.specification import Roles
 
 #: The most products of terms that expanding a formula may take.
@@ -41,7 +43,7 @@ _ROLE_CALLS = ("offset", "strata")
 
 
 def read_formula(text: str, table: Table, roles: Roles, exclude: Any) -> Specification:
-    """The terms on the right. The left, and any `offset()` or `strata()`, go to `roles`."""
+    """The terms on the right. The left, and any `offset()`, `strata()` or random terms, go to `roles`."""
     try:
         return _Reader(table, roles).read(text, exclude)
     except (FormulaicError, SyntaxError, RecursionError) as error:
@@ -53,10 +55,12 @@ def read_formula(text: str, table: Table, roles: Roles, exclude: Any) -> Specifi
 
 
 def names_by_use(text: str) -> tuple[list[str], list[str]]:
-    """The names that stand alone in a call such as `C()` or `strata()`; and those that the formula uses otherwise."""
+    """The names that stand alone in a call such as `C()`, or as a grouping; and those that are used otherwise."""
     found: dict[str, list[str]] = {"label": [], "removed": [], "other": []}
     with suppress(SyntaxError, InputError):  # `read_formula` explains these
         for (sign, _), (piece, _) in pairwise([("", False), *_pieces(text)]):
+            if sides := _sides(piece):
+                piece = sides[0] + "".join(f" + C({each})" for each, is_operand in _pieces(sides[2]) if is_operand)
             tokens = [token for token in _TOKEN.finditer(piece) if not re.fullmatch(r"x\s*=", token[0])]
             for at, token in enumerate(tokens):
                 call = (tokens[at - 1]["function"] or "").replace(".", "_") if at else ""
@@ -84,7 +88,7 @@ class _Reader:
         self._stand_ins: dict[Feature, str] = {}
         self._symbols: dict[str, str] = {}
         self._variables: dict[str, Variable] = {}
-        #: The symbols of `offset()` and `strata()`, which are no terms.
+        #: The symbols of `offset()`, `strata()` and random terms, which are no candidates.
         self._specials: set[str] = set()
         #: The second part of `cbind`, which is as much the target as the first.
         self._failures: list[Variable] = []
@@ -108,8 +112,7 @@ class _Reader:
         elif exclude is not None:
             raise InputError("`exclude` narrows the '.' of a formula, and this formula has none. Leave out the terms.")
         terms = self._without_specials(_expand(" ".join(right), others))
-        named = {name for term in terms for symbol in term for name in self._variables[symbol].sources}
-        self._refuse_target_in(named)
+        self._refuse_target_in(named := self._named(terms))
         order = dict.fromkeys(symbol for piece in right for symbol in (others if piece == "." else [piece]))
         return self._specify(terms, list(order), {name: why for name, why in left_out.items() if name not in named})
 
@@ -132,14 +135,47 @@ class _Reader:
             self._roles.add(role, self._variable(part))
 
     def _symbol(self, piece: str) -> str:
-        tree = self._tree(piece)
-        if (role := _called(tree)) in _ROLE_CALLS:
+        if sides := _sides(piece):
+            self._read_random(piece, *sides)
+        elif (role := _called(tree := self._tree(piece))) in _ROLE_CALLS:
             for part in _arguments(tree):
                 self._roles.add(role, self._variable(part))
-            self._specials.add(symbol := f"s{len(self._specials)}")
-            return symbol
-        key = repr(self._columns[tree.id]) if isinstance(tree, ast.Name) else ast.dump(tree)
-        return self._register(key, self._variable(tree, piece))
+        else:
+            key = repr(self._columns[tree.id]) if isinstance(tree, ast.Name) else ast.dump(tree)
+            return self._register(key, self._variable(tree, piece))
+        self._specials.add(symbol := f"s{len(self._specials)}")
+        return symbol
+
+    def _read_random(self, piece: str, left: str, bar: str, right: str) -> None:
+        """As in lme4: a double bar makes a term of each part of the left, and a / b groups by a and by a:b."""
+        (effects, order), (groupings, _) = self._side(left, piece), self._side(right, piece)
+        intercept = ("1",) in effects
+        effects, groupings = ([term for term in terms if term != ("1",)] for terms in (effects, groupings))
+        if not (groupings and (intercept or effects)):
+            raise InputError(f"{piece} needs effects before the bar and a grouping after it, as in (1 + time | id).")
+        self._refuse_target_in(self._named([*effects, *groupings]))
+        parts = [(intercept, effects)]
+        if bar == "||":
+            parts = [(True, [])] * intercept + [(False, [term]) for term in effects]
+        for grouping in groupings:
+            variables = tuple(replace(self._variables[symbol], schemas={}) for symbol in grouping)
+            for has_intercept, terms in parts:
+                self._roles.add_random(RandomTerm(variables, has_intercept, self._specify(terms, order, {}).coding))
+
+    def _side(self, text: str, whole: str) -> tuple[list[tuple[str, ...]], list[str]]:
+        """The terms on one side of a bar, and its symbols in order."""
+        symbols = [self._symbol(piece) if is_operand else piece for piece, is_operand in _pieces(text)]
+        if not symbols or self._specials.intersection(symbols) or {".", "~"}.intersection(symbols):
+            raise InputError(f"Each side of the bar in {whole} must name columns, as in (1 + time | id).")
+        return _expand(" ".join(symbols), []), list(dict.fromkeys(symbols))
+
+    def _named(self, terms: list[tuple[str, ...]]) -> set[Feature]:
+        """The columns that some terms are made of."""
+        if any(symbol not in self._variables for term in terms for symbol in term):
+            raise InputError(
+                "A number, offset(), strata() or random term cannot be part of an interaction. For 2x, write I(2 * x)."
+            )
+        return {name for term in terms for symbol in term for name in self._variables[symbol].sources}
 
     def _register(self, key: str, variable: Variable) -> str:
         symbol = self._symbols.setdefault(key, f"v{len(self._symbols)}")
@@ -182,11 +218,11 @@ class _Reader:
         )
 
     def _without_specials(self, terms: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
-        if ("1",) not in terms and "event" not in self._roles.columns:
+        if ("1",) not in terms and self._roles.columns.keys().isdisjoint(("event", "strata")):
             raise InputError("Every model has an intercept. Take '- 1' or '+ 0' out of the formula.")
+        if self._specials.difference(*terms):
+            raise InputError("offset(), strata() and random terms cannot be subtracted. Take them out of the formula.")
         terms = [term for term in terms if len(term) > 1 or not (term[0] == "1" or term[0] in self._specials)]
-        if any(symbol not in self._variables for term in terms for symbol in term):
-            raise InputError("A number, offset() or strata() cannot be part of an interaction. For 2x, write I(2 * x).")
         if not terms:
             raise InputError("The formula has no terms to select from. Name some after the ~, or write '.' for all.")
         return terms
@@ -220,10 +256,10 @@ class _Reader:
 
 
 def _pieces(text: str) -> Iterator[tuple[str, bool]]:
-    """The formula's operators, and its operands (marked True): names and whole calls."""
-    depth = start = 0
+    """The formula's operators, and its operands (marked True): names, whole calls and whole random terms."""
+    depth, start, bars = 0, 0, _bars(text)
     for token in _TOKEN.finditer(text):
-        if token["function"] or token[0] == "{" or (depth and token[0] == "("):
+        if token["function"] or token[0] == "{" or (depth and token[0] == "(") or token.start() in bars:
             start, depth = start if depth else token.start(), depth + 1
         elif depth:
             depth -= token[0] in (")", "}")
@@ -231,12 +267,34 @@ def _pieces(text: str) -> Iterator[tuple[str, bool]]:
                 yield re.sub(r"\s*\n\s*", " ", text[start : token.end()]), True
         elif token.lastgroup or re.fullmatch(r"[-+*/:^~().]|\d+", token[0]):
             yield token[0], bool(token.lastgroup)
-        elif token[0] == "|" and text.count("(", 0, token.start()) > text.count(")", 0, token.start()):
-            raise InputError(f"Random effects such as (1 | id) are not fitted. {GROUPS_HINT}")
+        elif token[0] == "|":
+            raise InputError("A random term has one bar, and brackets around it: 'y ~ a + (1 | id)'.")
         else:
             raise SyntaxError(f"{token[0]!r} at character {token.start() + 1} is no operator")
     if depth:
         raise SyntaxError(f"{text[start:]!r} lacks a closing bracket")
+
+
+def _bars(text: str) -> dict[int, int]:
+    """Where each random term's bracket opens, and where its bar is. A bar inside a call means "or"."""
+    bars: dict[int, int] = {}
+    opened: list[re.Match[str]] = []
+    for token in _TOKEN.finditer(text) if "|" in text else ():
+        if token["function"] or token[0] in "({":
+            opened.append(token)
+        elif opened and token[0] in ")}":
+            opened.pop()
+        elif opened and token[0] == "|" and all(each[0] == "(" for each in opened):
+            bars.setdefault(opened[-1].start(), token.start())
+    return bars
+
+
+def _sides(piece: str) -> tuple[str, str, str] | None:
+    """For a random term: what is before its bar, the bar, and what is after it."""
+    if (at := _bars(piece).get(0)) is None:
+        return None
+    bar = "||" if piece.startswith("||", at) else "|"
+    return piece[1:at], bar, piece[at + len(bar) : -1]
 
 
 def _expand(right: str, others: list[str]) -> list[tuple[str, ...]]:

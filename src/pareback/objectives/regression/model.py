@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pareback.core.arrays import Feature, FloatArray
-from pareback.core.errors import InputError
+from pareback.core.errors import InputError, unknown
 from pareback.data.table import Table
 from pareback.objectives.regression import shrinkage
 from pareback.objectives.regression.family import linear_predictor
@@ -50,8 +50,20 @@ class RegressionModel(ModelSummary):
 
     @property
     def response_columns(self) -> tuple[Feature, ...]:
-        """The data's columns that hold the target, and any event, weights, offset and strata."""
+        """The data's columns that hold the target, and any event, weights, offset, strata and random terms."""
         return self._recipe.response_columns
+
+    def group_effects(self, grouping: str | None = None) -> Any:
+        """A mixed model's predicted effects, as lme4's `ranef`: a pandas DataFrame by group. By default, the first."""
+        import pandas as pd
+
+        if not (names := list(dict.fromkeys(term.grouping for term in self._recipe.random))):
+            raise InputError("This model has no random effects. Give `random`, or a term such as (1 | id).")
+        chosen = names[0] if grouping is None else grouping
+        if not (terms := [term for term in self._recipe.random if term.grouping == chosen]):
+            raise unknown("grouping", chosen, names)
+        labels = pd.Index(map(":".join, zip(*terms[0].labels, strict=True)), name=chosen)
+        return pd.concat([pd.DataFrame(np.transpose(term.effects), labels, term.names()) for term in terms], axis=1)
 
     def predict(
         self,
@@ -64,6 +76,8 @@ class RegressionModel(ModelSummary):
         **reading: Any,
     ) -> FloatArray:
         """Predict new rows. A row that lacks a value gets NaN, unless the model has an indicator for it.
+
+        A mixed model adds the effects of the groups that it knows. Those of a new or missing group are 0.
 
         Args:
             data: Anything that `Regression` reads. A table needs the selected columns only; an array needs as many
@@ -126,6 +140,8 @@ class RegressionModel(ModelSummary):
             eta = factor * (linear_predictor(coding.matrix(table, numbers), estimates, None) - self._centre)
             if (shifts := self._offset(table, offset)) is not None:
                 eta += shifts[:, None]
+            for term in self._recipe.random:
+                eta += term.predict(table)[:, None]
             if factor != 1 and family.has_intercept:
                 intercept, *parameters = shrinkage.at(self._shrunk, factor)
                 family, eta = family.at(parameters), eta + intercept
@@ -166,6 +182,8 @@ class RegressionModel(ModelSummary):
             return 1.0
         if not self._recipe.family.one_equation:
             raise InputError(f"A {self.family} model has no one calibration slope, so it cannot be shrunk.")
+        if self._recipe.random:
+            raise InputError("A mixed model cannot be shrunk: its groups' effects belong to the slopes as fitted.")
         if (factor := self.shrinkage if shrink is True else shrink) is None:
             raise InputError(
                 "This result has no validation to give a shrinkage factor. Give `shrink` a number, or assign "

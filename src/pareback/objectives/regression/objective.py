@@ -9,7 +9,7 @@ from pareback.objectives.regression.preparation import prepare_in_memory
 
 
 class Regression(RegressionOptions, Objective):
-    """Select the terms of a linear, generalised linear or Cox model, by an information criterion or by p-values.
+    """Select the terms of a linear, generalised linear, mixed or Cox model, by an information criterion or p-values.
 
     Wherever an option names a column, an array with a value for each row will do instead.
 
@@ -27,7 +27,10 @@ class Regression(RegressionOptions, Objective):
         weights: Precision weights, as in R's `lm`. For a binomial target of proportions, the numbers of trials.
         frequency_weights: How many observations each row stands for.
         offset: A column that enters the linear predictor with a coefficient of 1.
-        strata: For Cox, one or more columns whose levels each have their own baseline hazard.
+        strata: One or more columns. For Cox, each level has its own baseline hazard. For a target of two values, the
+            levels are matched sets, and the model is conditional logistic regression.
+        random: One or more columns, whose levels each get a random intercept. A formula can say more, in lme4's
+            notation: `"y ~ a + b + (1 + time | id) + (1 | site / plot)"`.
         groups: One or more columns that say which rows belong together, as a patient's visits do. Errors are
             cluster-robust, and every fold and resample keeps a group whole. By default it is an ID that repeats, such
             as `patient_id`, if there is one. False takes the rows for independent.
@@ -40,7 +43,7 @@ class Regression(RegressionOptions, Objective):
             a survey or imputations it is "pvalue", by Wald tests.
         alpha: For "pvalue": one level, or `(to enter, to leave)`. The default is 0.05.
         test: For "pvalue": "f", "lr", "wald" or "score", or `(to enter, to leave)`. The default is "f" for
-            gaussian and gamma, and "lr" otherwise.
+            gaussian and gamma, and "lr" otherwise. With random effects, "f" goes by REML and Satterthwaite.
         missing: "drop" uses the complete rows, "indicator" gives missing features a column of their own, and
             "error" refuses them. The default is "drop", or "indicator" if that would lose over half the rows and
             there is no `exposure`.

@@ -51,6 +51,7 @@ class RegressionOptions:
     frequency_weights: Any = None
     offset: Any = None
     strata: Any = None
+    random: Any = None
     groups: Any = None
     sampling_weights: Any = None
     sampling_strata: Any = None
@@ -140,6 +141,17 @@ def with_repeating_id(given: RegressionOptions, design: Design) -> tuple[Regress
     return given, replace(design, ranks_by_likelihood=True)
 
 
+def with_mixed_tests(given: RegressionOptions, design: Design) -> Design:
+    """Refuse a test that a mixed model lacks. If a test is F, the model is estimated by REML."""
+    tests, family = as_tuple(read_test(given, design.family)), design.family
+    if not (design.random and tests):
+        return design
+    if lacking := set(tests).difference(family.mixed_tests):
+        others = ", ".join(map(repr, family.mixed_tests))
+        raise InputError(f"A {family.name} mixed model has no {lacking.pop().title()} test. Use one of: {others}.")
+    return replace(design, random=replace(design.random, restricted="f" in tests))
+
+
 def reading_options(given: RegressionOptions) -> dict[str, Any]:
     return {name: getattr(given, name) for name in _READING}
 
@@ -171,6 +183,10 @@ def read_criteria(given: RegressionOptions, design: Design, n: int) -> tuple[Cri
     names = INFORMATION_CRITERIA + (LEAST_SQUARES_CRITERIA if family.least_squares else ())
     if (name := criterion_of(given)) not in (*names, "pvalue"):
         raise InputError(f"criterion={name!r} is for gaussian models, and this one is {family.name}. Use aic or bic.")
+    if design.random:
+        if name in LEAST_SQUARES_CRITERIA:
+            raise InputError(f"criterion={name!r} does not allow for random effects. Use aic, bic or pvalue.")
+        names = INFORMATION_CRITERIA
     criterion = criterion_named(name, n, _levels(given.alpha) if name == "pvalue" else None)
     if dependence := _dependence(given):
         names = ("aic",) if name == "pvalue" and "aic" in dependence.criteria else ()

@@ -9,7 +9,6 @@ import numpy as np
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.provenance import DataSummary, class_counts, fingerprint
-from pareback.data.layouts import file_layouts
 from pareback.data.leaks import leak_notices
 from pareback.data.loading import is_list_of_tables, load_stacked, load_table
 from pareback.data.options import as_tuple
@@ -18,11 +17,13 @@ from pareback.objectives.regression import evidence, options
 from pareback.objectives.regression.dependence import with_inferred_groups, with_survey_units
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.families.registry import family_of, read_response
-from pareback.objectives.regression.formula.terms import Coding, Specification
+from pareback.objectives.regression.formula.random_terms import RandomTerm
+from pareback.objectives.regression.formula.terms import Coding, Specification, Variable
 from pareback.objectives.regression.imputations import arranged, first_of, unpooled_notices
 from pareback.objectives.regression.options import RegressionOptions
 from pareback.objectives.regression.problem import RegressionProblem
-from pareback.objectives.regression.recipe import Recipe
+from pareback.objectives.regression.random_effects import with_random_effects
+from pareback.objectives.regression.recipe import Recipe, file_layouts
 from pareback.objectives.regression.response import Response
 from pareback.objectives.regression.rows import choose_rows, with_indicators
 from pareback.objectives.regression.specification import ROLES, Roles, column_beside, main_effects
@@ -56,6 +57,10 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     default_criterion = given.criterion is None and given.alpha is None
     taken = chain(coding.schemas, roles.sources())
     ids = first_of(table, copies).repeating_id(taken) if given.groups is None else None
+    design, random_terms, on_random = with_random_effects(design, roles, table, rows.used, ids)
+    design = options.with_mixed_tests(given, design)
+    design.family.check(design)
+    ids = ids if ids and not design.random and design.family.can_group(design, ids.codes) else None
     design = with_survey_units(with_inferred_groups(design, ids) if ids else design, roles, rows.used)
     if inferred := ids if design.groups is not None else None:
         given, design = options.with_repeating_id(given, design)
@@ -67,10 +72,11 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     factors = _factors(coding, table)
     leaks = leak_notices(coding.features, design.X, design.owner, factors, design.family.outcomes(design))
     levels = {coding.features[position]: codes for position, codes in factors.items()}
-    cautions = [*evidence.error_notices(design, levels, ids.name if ids else None), *on_weights]
+    cautions = [*evidence.error_notices(design, levels, ids.name if ids else None), *on_weights, *on_random]
     if isinstance(given.signs, str) and len(conditions.signs) < len(coding.features):
         free = listing(name for at, name in enumerate(coding.features) if at not in conditions.signs)
         cautions.append(Notice(f"`signs` does not apply to a term with several coefficients: {free}."))
+    recipe = _recipe(table, roles, response, coding, design, inferred.name if inferred else None)
     return RegressionProblem(
         features=coding.features,
         criterion=criterion,
@@ -81,7 +87,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         kept=conditions.exposure,
         hierarchy=specification.hierarchy,
         design=design,
-        recipe=_recipe(table, roles, response, coding, design, inferred.name if inferred else None),
+        recipe=replace(recipe, random=random_terms),
         test=options.read_test(given, design.family),
         conditions=conditions,
         default_criterion=default_criterion,
@@ -108,7 +114,7 @@ def read_table(given: RegressionOptions) -> tuple[Table, IntArray | None]:
     for name, role in ROLES.items():
         value = options.role_of(given, name)
         named = as_tuple(value) if options.names_columns(value) else [getattr(value, "name", None)]
-        (labels if role.field and not role.numeric else numbers).extend(each for each in named if isinstance(each, str))
+        (labels if role.is_labels else numbers).extend(each for each in named if isinstance(each, str))
     reading = options.reading_options(given) | {"verbatim": tuple(labels)}
     is_list = is_list_of_tables(given.data)
     table, sources = load_stacked(given.data, **reading) if is_list else (load_table(given.data, **reading), None)
@@ -137,6 +143,9 @@ def _read_roles(given: RegressionOptions) -> Roles:
         raise InputError(
             "Pooling needs two or more imputations besides the original, 0, and there is one. Give it as a plain table."
         )
+    named = {variable.label: variable for variable in roles.variables.get("random", ())}
+    for column in list(roles.columns.get("random", ())):
+        roles.add_random(RandomTerm((named.get(column.name) or Variable(column.name, ()),)))
     return roles
 
 
@@ -170,6 +179,7 @@ def _recipe(
 ) -> Recipe:
     """`table` holds the rows used. `group_id` is the ID that was taken for the groups, if one was."""
     inferred: dict[str, tuple[Feature, ...]] = {} if group_id is None else {"groups": (group_id,)}
+    slopes = [column.name for column in roles.columns.get("random_slopes", ())]
     strata, levels = roles.computed().get("strata", []), []
     if strata and design.strata is not None:
         firsts = table.take(np.unique(design.strata, return_index=True)[1])
@@ -182,7 +192,7 @@ def _recipe(
         response=response,
         coding=coding,
         target=roles.variables.get("target", [None])[0],
-        response_columns=tuple(dict.fromkeys([*roles.sources(), *inferred.get("groups", ())])),
+        response_columns=tuple(dict.fromkeys([*roles.sources(), *slopes, *inferred.get("groups", ())])),
         offsets=roles.computed().get("offset", []),
         n_positions=len(table.names) if isinstance(table.names[0], int) else None,
         has_c="C" in table.names,

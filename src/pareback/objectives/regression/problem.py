@@ -25,6 +25,7 @@ from pareback.objectives.regression.family import linear_predictor
 from pareback.objectives.regression.fits import Backend
 from pareback.objectives.regression.formula.terms import Variable
 from pareback.objectives.regression.imputations import check_aligned
+from pareback.objectives.regression.random_effects import outermost, redrawn
 from pareback.objectives.regression.samples import DesignSample, read_sample
 
 #: The searches that can go by p-values.
@@ -94,6 +95,9 @@ class RegressionProblem(RegressionBase, RowProblem):
             None if each is None else each[:: design.imputations].astype(np.intp)
             for each in (classes, design.groups, design.counts, design.sampling_strata)
         )
+        if random := design.random:
+            at = outermost(random.levels)
+            ids = RowGroups(self.recipe.random[random.term[random.grouping == at][0]].grouping, random.levels[:, at])
         if groups is None:
             groups = ids.codes if ids else design.family.subjects(design)
         return RowLayout(
@@ -206,13 +210,14 @@ class RegressionProblem(RegressionBase, RowProblem):
     def _fittable(self, rows: IntArray) -> Design:
         design = self._observations.take(rows)
         design.family.check_resample(design, self.recipe.response)
-        if design.groups is None:
-            return design
         # A group that was drawn twice is two groups.
         draws = (np.arange(len(rows)) - rows.searchsorted(rows)).repeat(design.imputations)
         if self.design.counts is not None:
             draws //= self.design.counts[self.design.copies_of(rows)].astype(np.intp)
-        return replace(design, groups=design.groups + draws * (design.groups.max() + 1))
+        if random := self.design.random:
+            return replace(design, random=redrawn(random, rows, draws))
+        labels = {name: each for name in design.family.drawn_whole if (each := getattr(design, name)) is not None}
+        return replace(design, **{name: each + draws * (each.max() + 1) for name, each in labels.items()})
 
 
 def _n_levels(codes: IntArray) -> int:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, listing
-from pareback.data.layouts import Layouts, with_layout
 from pareback.data.loading import load_table
 from pareback.data.table import Table
 from pareback.objectives.regression.families.registry import family_of
 from pareback.objectives.regression.family import Family
+from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Coding, Variable
 from pareback.objectives.regression.formula.text import readable_formula
 from pareback.objectives.regression.response import Response
@@ -26,7 +29,7 @@ class Recipe:
     coding: Coding
     #: None if the target was given as an array.
     target: Variable | None
-    #: The table's columns that have a role: the target, event, weights, offset and strata.
+    #: The table's columns that have a role: the target, event, weights, offset, strata and random terms.
     response_columns: tuple[Feature, ...] = ()
     #: None if the offset was given as an array.
     offsets: list[Variable] | None = field(default_factory=list)
@@ -42,8 +45,9 @@ class Recipe:
     strata: list[Variable] | None = field(default_factory=list)
     #: For each of the design's strata, the position of its level in each of `strata`.
     stratum_levels: tuple[tuple[int, ...], ...] = ()
+    random: tuple[RandomTerm, ...] = ()
     #: The options that the fitted file needed to be read, by its ending.
-    layouts: Layouts = field(default_factory=dict)
+    layouts: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def family(self) -> Family:
@@ -59,13 +63,26 @@ class Recipe:
         elif "trials" in roles:
             left = f"cbind({left}, {roles['trials'][0].removeprefix(f'{left} + ')})"
         weights = " and ".join(name for role in roles if role.endswith("weights") for name in roles[role]) or None
-        text = readable_formula(left, self.coding, roles.get("offset", ()), roles.get("strata", ()), weights)
+        others = [term.notation for term in self.random]
+        others += [f"{role}({name})" for role in ("strata", "offset") for name in roles.get(role, ())]
+        text = readable_formula(left, self.coding, others, weights)
         return f"{text}, clustered by {' and '.join(roles['groups'])}" if "groups" in roles else text
 
     def options(self, data: Any, others: Iterable[Variable], given: dict[str, Any]) -> dict[str, Any]:
         """How to read new rows, so that the columns of the terms and of `others` mean what they did in fitting."""
         schemas = {name: schema for variable in others for name, schema in variable.schemas.items()}
-        return with_layout(self.layouts, data, given | {"schemas": self.coding.schemas | schemas})
+        optional = {name: schema for term in self.random for name, schema in term.schemas.items()}
+        options = given | {"schemas": optional | self.coding.schemas | schemas}
+        if isinstance(data, str | os.PathLike) and (layout := self.layouts.get(Path(data).suffix.lower())):
+            from pareback.data.streaming import read_batches
+
+            # The fitted file's layout applies to one in which it finds the columns.
+            with suppress(InputError):
+                for table in read_batches(data, **layout | options):
+                    for name in self.coding.schemas | schemas:
+                        table.find(name)
+                    return layout | options
+        return options
 
     def read(self, data: Any, others: Sequence[Variable] = (), **given: Any) -> Table:
         table = load_table(data, **self.options(data, others, given))
@@ -94,3 +111,10 @@ class Recipe:
 
     def part(self, positions: IntArray) -> Recipe:
         return replace(self, coding=self.coding.part(positions))
+
+
+def file_layouts(path: Path | None, reading: Any) -> dict[str, dict[str, Any]]:
+    """For `Recipe.layouts`. `reading` has the options as attributes."""
+    names = ("sheet", "header", "separator", "encoding")
+    given = {name: value for name in names if (value := getattr(reading, name)) is not None}
+    return {path.suffix.lower(): given} if path and given else {}

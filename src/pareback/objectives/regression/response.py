@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pareback.core.arrays import Feature
 from pareback.core.errors import Notice
 
+INTERCEPT = "(Intercept)"
+
 
 @dataclass(frozen=True)
 class Response:

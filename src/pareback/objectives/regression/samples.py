@@ -103,8 +103,8 @@ def _fit(design: Design, width: int) -> Fit | None:
     """The fit on the first `width` columns of a design that has one. None unless every coefficient exists."""
     if not design.sample_size:
         return None
-    # How the errors are estimated makes no difference to the coefficients.
-    fit = backend_of(replace(design, owner=np.arange(1), groups=None)).fit(np.arange(width))
+    # How the errors are estimated makes no difference to the coefficients, and every group counts as a new one.
+    fit = backend_of(replace(design, owner=np.arange(1), groups=None, random=None)).fit(np.arange(width))
     exists = fit.converged and not fit.separated and np.isfinite(fit.coefficients).all()
     return fit if exists else None
 

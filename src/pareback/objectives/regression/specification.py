@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
+from pareback.core.arrays import BoolArray, Feature, FloatArray
 from pareback.core.errors import InputError
-from pareback.data.column import Column, Kind
+from pareback.data.column import Column, Kind, combinations
 from pareback.data.loading import load_table
 from pareback.data.table import Table
+from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Coding, Specification, Term, Variable
 
 
@@ -29,6 +30,10 @@ class Role(NamedTuple):
     #: Whether scoring a model on other rows needs it.
     scores: bool = True
 
+    @property
+    def is_labels(self) -> bool:
+        return self.several and not self.numeric
+
 
 ROLES = {
     "target": Role(streams=True),
@@ -43,6 +48,9 @@ ROLES = {
     "sampling_weights": Role("sampling", numeric=True, weight=True, also_feature=True),
     "sampling_strata": Role("sampling_strata", several=True, also_feature=True, scores=False),
     "imputation": Role(),
+    "random": Role(several=True, scores=False),
+    # The columns of random slopes stay candidates. The role only leaves out the rows that lack them.
+    "random_slopes": Role(scores=False),
 }
 
 
@@ -56,6 +64,7 @@ class Roles:
     variables: dict[str, list[Variable]] = field(default_factory=dict)
     #: How many imputations the table stacks, with each row's copies together.
     imputations: int = 1
+    random_terms: list[RandomTerm] = field(default_factory=list)
 
     @property
     def counts(self) -> FloatArray | None:
@@ -76,6 +85,15 @@ class Roles:
         if all(variable.label != other.label for other in self.variables.get(role, ())):
             self._append(role, variable.column(self.table, self.counts))
             self.variables.setdefault(role, []).append(variable)
+
+    def add_random(self, term: RandomTerm) -> None:
+        """A term that is given twice counts once."""
+        if all(term.notation != other.notation for other in self.random_terms):
+            self.random_terms.append(term)
+        for variable in (each for each in term.variables if each.sources):
+            self.add("random", variable)
+        for name in (*term.slopes.plain, *(name for each in term.slopes.variables for name in each.sources)):
+            self.columns.setdefault("random_slopes", []).append(self.table.column(name))
 
     def sources(self, features_named: bool = False) -> list[Feature]:
         """The table's columns that the roles read, and that so are no candidates."""
@@ -114,7 +132,7 @@ class Roles:
             raise InputError(
                 f"The {role} must be numbers, but {column.name!r} holds text, such as {column.levels[0]!r}."
             )
-        if ROLES[role].field and not ROLES[role].numeric and (np.abs(column.values) > 2**53).any():
+        if ROLES[role].is_labels and (np.abs(column.values) > 2**53).any():
             raise InputError(f"The {role} in {column.name!r} have too many digits to be told apart. Give them as text.")
         self.columns.setdefault(role, []).append(column)
 
@@ -136,14 +154,6 @@ def column_beside(table: Table, role: str, values: Any) -> Column:
         raise InputError(f"The {role} has {len(values):,} values for {table.n_rows:,} rows. Give one for each row.")
     name = label if isinstance(label, str) and label else "y" if role == "target" else role
     return load_table({name: values}).column(name)
-
-
-def combinations(labels: list[Any]) -> IntArray:
-    """A code for each row, which is equal where all of several columns of labels are."""
-    first, *others = (np.unique(each, return_inverse=True)[1] for each in labels)
-    for codes in others:
-        first = np.unique(first * len(codes) + codes, return_inverse=True)[1]
-    return first
 
 
 def _are_names(role: str, given: list[Any] | tuple[Any, ...]) -> bool:

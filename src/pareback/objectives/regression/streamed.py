@@ -19,7 +19,6 @@ from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, Notice
 from pareback.core.provenance import fingerprint
 from pareback.data.column import Kind
-from pareback.data.layouts import file_layouts
 from pareback.data.limits import check_memory
 from pareback.data.options import Reading, as_tuple
 from pareback.data.readers.delimited import Retyped
@@ -37,6 +36,7 @@ from pareback.objectives.regression.formula.terms import Coding, Term, Variable
 from pareback.objectives.regression.options import RegressionOptions
 from pareback.objectives.regression.preparation import prepare_in_memory
 from pareback.objectives.regression.problem import RegressionProblem
+from pareback.objectives.regression.recipe import file_layouts
 from pareback.objectives.regression.rows import Omissions, contrast_of_means, screen_rows
 from pareback.objectives.regression.specification import ROLES, Roles
 
@@ -101,7 +101,8 @@ class StreamedProblem(RegressionBase):
 def _check_options(given: RegressionOptions) -> None:
     obstacles = {
         "it is not gaussian": given.family and not FAMILIES[given.family].least_squares,
-        "`event` and `strata` are for Cox models": given.event is not None or given.strata is not None,
+        "random effects need each row": given.random is not None,
+        "`event` and `strata` need each row": given.event is not None or given.strata is not None,
         "`groups`, surveys and imputations need each row": any(
             options.role_of(given, role) is not None
             for role in ("groups", "sampling_weights", "sampling_strata", "imputation")

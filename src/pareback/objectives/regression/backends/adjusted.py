@@ -17,6 +17,7 @@ from pareback.core.errors import InputError, counted, listing
 from pareback.core.protocol import BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
+from pareback.objectives.regression.backends.mixed.backend import MixedBackend
 from pareback.objectives.regression.backends.sandwich import Sandwich, design_df
 from pareback.objectives.regression.backends.wald import diverging, wald_tests
 from pareback.objectives.regression.design import Design
@@ -24,6 +25,8 @@ from pareback.objectives.regression.fits import Backend, Fit, FixedFreedom, Free
 
 
 def backend_of(design: Design) -> Backend:
+    if design.random:
+        return MixedBackend(design)
     return AdjustedBackend(design) if design.is_robust or design.imputations > 1 else design.family.backend(design)
 
 

@@ -16,6 +16,7 @@ from pareback.numerics.metrics import validation
 from pareback.objectives.regression.arrays import DesignArrays
 from pareback.objectives.regression.families.classes import Classes
 from pareback.objectives.regression.family import Fitting
+from pareback.objectives.regression.fits import Fit
 from pareback.objectives.regression.response import Response
 
 #: How far a proportion may be from that of a whole count: as far as rounding to two decimals takes it.
@@ -26,6 +27,7 @@ class BinomialFamily(Classes):
     name = "binomial"
     link: BinaryLink
     other_links = (PROBIT, CLOGLOG)
+    mixed_tests = ("lr", "wald")
     metric = Criterion("auc", maximize=True)
     metrics = (*validation.BINARY, "deviance")
 
@@ -75,6 +77,9 @@ class BinomialFamily(Classes):
             "The proportions show overdispersion: their variance is {ratio:.3g} times what a binomial model allows, so "
             "too many terms look useful and the intervals are too narrow. Use criterion='pvalue' with test='f'."
         )
+
+    def residual_variance(self, design: DesignArrays, fit: Fit) -> float:
+        return self.link.latent_variance
 
     def pearson(self, design: DesignArrays, eta: FloatArray) -> float:
         mean = self.mean(eta)

@@ -11,12 +11,13 @@ from pareback.core.arrays import FloatArray
 from pareback.core.errors import InputError
 from pareback.data.column import Column
 from pareback.engine.problem import Criterion
-from pareback.numerics.glm.likelihoods import Gamma
+from pareback.numerics.glm.likelihoods import Gamma, Normal
 from pareback.numerics.glm.links import IDENTITY
 from pareback.numerics.metrics import validation
 from pareback.objectives.regression.arrays import DesignArrays
 from pareback.objectives.regression.backends.gaussian import GaussianBackend
 from pareback.objectives.regression.backends.likelihood.backend import LikelihoodBackend
+from pareback.objectives.regression.criteria import GaussianLosses
 from pareback.objectives.regression.family import Family, Fitting
 from pareback.objectives.regression.fits import Fit
 from pareback.objectives.regression.response import Response
@@ -27,11 +28,15 @@ class GaussianFamily(Family):
     metric = Criterion("r2", maximize=True, scale=1.0)
     metrics = validation.NUMERIC
     tests = ("f", "lr", "wald", "score")
+    mixed_tests = ("f", "lr", "wald")
     least_squares = dispersed = True
     other_parameters = 1
 
     def fitting(self, design: DesignArrays) -> Fitting:
-        raise TypeError("Least squares needs no likelihood.")
+        """Only a mixed model uses it: least squares needs none."""
+        losses = GaussianLosses(design.n, math.nan, design.log_weights)
+        likelihood = Normal(design.y, design.row_weights, design.offset)
+        return Fitting(likelihood, lambda values: losses.minus_2_log_l(2 * values))
 
     def scores(self, names: Sequence[str], design: DesignArrays, eta: FloatArray) -> dict[str, float]:
         found = validation.numeric_scores(names, eta[:, 0], design.y, design.row_weights)

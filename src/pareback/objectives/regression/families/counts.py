@@ -25,6 +25,7 @@ _ENDLESS = 1e9
 class PoissonFamily(Family):
     name, backend = "poisson", LikelihoodBackend
     ratio_name = "rate ratio"
+    mixed_tests: tuple[str, ...] = ("lr", "wald")
     can_saturate = True
 
     def read(self, columns: dict[str, Column], inferred: bool) -> tuple[Response, dict[str, Any]]:
@@ -50,6 +51,10 @@ class PoissonFamily(Family):
             "criterion='pvalue' with test='f'."
         )
 
+    def residual_variance(self, design: DesignArrays, fit: Fit) -> float:
+        """The log-normal approximation, at the mean count (Nakagawa, Johnson and Schielzeth 2017)."""
+        return math.log1p(1 / design.average(design.y))
+
     def pearson(self, design: DesignArrays, eta: FloatArray) -> float:
         mean = self.mean(eta)
         return float((design.y - mean) ** 2 / np.maximum(mean, 1e-300) @ design.every_weight)
@@ -60,6 +65,7 @@ class NegativeBinomialFamily(PoissonFamily):
 
     name = "negative-binomial"
     tests = ("lr", "wald", "score")
+    mixed_tests = ()
     can_saturate = False
     has_parameters = refuses_survey_weights = True
 

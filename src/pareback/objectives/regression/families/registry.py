@@ -9,6 +9,7 @@ from pareback.core.errors import InputError
 from pareback.data.column import Column, Kind
 from pareback.objectives.regression.families.binomial import BinomialFamily
 from pareback.objectives.regression.families.classes import Classes, MultinomialFamily
+from pareback.objectives.regression.families.conditional import ConditionalFamily
 from pareback.objectives.regression.families.continuous import GammaFamily, GaussianFamily
 from pareback.objectives.regression.families.counts import NegativeBinomialFamily, PoissonFamily
 from pareback.objectives.regression.families.cox import CoxFamily
@@ -25,6 +26,7 @@ _ALL = (
     NegativeBinomialFamily(),
     GammaFamily(),
     CoxFamily(),
+    ConditionalFamily(),
 )
 FAMILIES: dict[str, Family] = {family.name: family for family in _ALL}
 LINKS = tuple(dict.fromkeys(link.name for family in _ALL for link in (family.link, *family.other_links)))
@@ -38,9 +40,11 @@ def read_response(columns: dict[str, Column], name: str | None, link: str | None
     """`Family.read` by the family called `name`, or by the one that the columns suggest."""
     target = columns["target"]
     family = FAMILIES[name or _infer(columns)]
-    if "trials" in columns and not isinstance(family, BinomialFamily):
+    if "strata" in columns and family.name == "binomial" and "event" not in columns:
+        family = FAMILIES[ConditionalFamily.name]
+    if "trials" in columns and not isinstance(family, BinomialFamily | ConditionalFamily):
         raise InputError(f"cbind(successes, failures) is for binomial models, not {family.name} ones.")
-    if isinstance(family, CoxFamily):
+    if family.name == "cox":
         if "event" not in columns:
             raise InputError("family='cox' needs `event`: the column that says whether each time ended in an event.")
     elif "event" in columns:
@@ -48,8 +52,11 @@ def read_response(columns: dict[str, Column], name: str | None, link: str | None
             f"`event` is for Cox models, not {name} ones. To choose a binary target's event, write a formula "
             """such as 'I(outcome == "ill") ~ .'."""
         )
-    elif "strata" in columns:
-        raise InputError("`strata` are for Cox models. Give `event` too, or make the column a feature.")
+    elif "strata" in columns and not isinstance(family, ConditionalFamily):
+        raise InputError(
+            f"`strata` are for Cox models, and for matched sets with a target of two values, not for a {family.name} "
+            "model. Give `event` too, or give the column a random intercept with `random`."
+        )
     elif "trials" not in columns and target.values.min() == target.values.max():
         is_text = target.kind is Kind.CATEGORY
         value = target.levels[target.values[0]] if is_text else f"{target.values[0]:g}"

@@ -42,13 +42,10 @@ def formula_text(
     return f"{left} ~ {' + '.join(terms) or 1}"
 
 
-def readable_formula(
-    target: str, coding: Coding, offsets: Iterable[Feature] = (), strata: Iterable[Feature] = (), weights: object = None
-) -> str:
-    """The model for a reader: each term as it was written, or as its column is called. `target` is the left side."""
+def readable_formula(target: str, coding: Coding, others: Iterable[str] = (), weights: object = None) -> str:
+    """The model for a reader: each term as it was written, or as its column is called, and then any `others`."""
     terms = [name if isinstance(name, str) else _quoted(name) for name in coding.features] or ["1"]
-    terms += [*(f"strata({name})" for name in strata), *(f"offset({name})" for name in offsets)]
-    text = f"{target} ~ {' + '.join(terms)}"
+    text = f"{target} ~ {' + '.join([*terms, *others])}"
     for machine, plain in _PLAINER:
         text = re.sub(machine, plain, text)
     return text if weights is None else f"{text}, weighted by {weights}"

@@ -22,7 +22,7 @@ ELEMENTWISE = {
         *("minimum", "power", "round", "sign", "sin", "sqrt", "square", "tan", "tanh", "where", "arcsinh", "cbrt"),
     )
 } | {"ifelse": "where", "pmax": "maximum", "pmin": "minimum", "ceiling": "ceil", "asinh": "arcsinh"}
-GROUPS_HINT = "For rows that belong together, name their column in `groups`."
+GROUPS_HINT = "For rows that belong together, name their column in `groups`, or write (1 | id)."
 #: What serves for functions of R's packages.
 _INSTEAD = {
     "rcs": "A restricted cubic spline with k knots is ns(x, df=k-1).",

@@ -1,0 +1,79 @@
+"""Random terms, such as (1 + t | id): how their columns and groups come from a table, fitted or new."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pareback.core.arrays import Feature, FloatArray, IntArray
+from pareback.data.column import Column, ColumnSchema, combinations
+from pareback.data.table import Table
+from pareback.objectives.regression.formula.terms import Coding, Term, Variable
+from pareback.objectives.regression.response import INTERCEPT
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """An intercept, slopes or both, which vary together from group to group."""
+
+    #: The variables whose combinations are the groups. One that was given as an array has no sources.
+    variables: tuple[Variable, ...]
+    intercept: bool = True
+    slopes: Coding = field(default_factory=lambda: Coding((), {}))
+    #: For each variable, the label of each group that was fitted.
+    labels: tuple[tuple[str, ...], ...] = ()
+    #: In a final model: for each column, the predicted effect of each of those groups.
+    effects: tuple[tuple[float, ...], ...] = ()
+
+    @property
+    def grouping(self) -> str:
+        return ":".join(str(variable.label) for variable in self.variables)
+
+    @property
+    def notation(self) -> str:
+        return f"({' + '.join([str(int(self.intercept)), *map(str, self.slopes.features)])} | {self.grouping})"
+
+    @property
+    def schemas(self) -> dict[Feature, ColumnSchema]:
+        """How to read the columns that it is made of."""
+        return {name: schema for each in self.variables for name, schema in each.schemas.items()} | self.slopes.schemas
+
+    def names(self) -> list[str]:
+        return [INTERCEPT] * self.intercept + list(map(str, self.slopes.names()))
+
+    def columns(self, table: Table) -> FloatArray:
+        """What its effects multiply: (rows, columns)."""
+        ones, slopes = np.ones((table.n_rows, int(self.intercept))), self.slopes
+        return np.hstack([ones, slopes.matrix(table, table.matrix(slopes.plain))]) if slopes.features else ones
+
+    def learned(self, table: Table, groups: list[Column], counts: FloatArray | None) -> tuple[RandomTerm, IntArray]:
+        """The term as the rows to be fitted define it, and each row's group. `groups` holds its variables there."""
+        slopes, groups = self.slopes.learned(table, counts), [each.as_category() for each in groups]
+        factors = (name for name, term in slopes.terms.items() if len(term.variables) == 1 and term.variables[0].levels)
+        if not self.intercept and (first := next(factors, None)) is not None:
+            # As in R, the first category takes the place of the intercept, with all its levels.
+            slopes = replace(slopes, terms=slopes.terms | {first: Term(slopes.terms[first].variables, (True,))})
+        # New rows are read as labels, so that anything unknown is a new group.
+        variables = tuple(
+            replace(each, schemas={each.sources[0]: column.schema}) if each.sources and not each.transform else each
+            for each, column in zip(self.variables, groups, strict=True)
+        )
+        labels, codes = _distinct(groups)
+        return RandomTerm(variables, self.intercept, slopes, labels), codes
+
+    def predict(self, table: Table) -> FloatArray:
+        """Each row's sum of effects. It is 0 if the row's group is new or missing, or if the table names no groups."""
+        if not self.effects or not all(each.sources and all(map(table.has, each.sources)) for each in self.variables):
+            return np.zeros(table.n_rows)
+        labels, codes = _distinct([each.column(table).as_category() for each in self.variables])
+        place_of = {group: at for at, group in enumerate(zip(*self.labels, strict=True))}
+        places = np.array([place_of.get(group, -1) for group in zip(*labels, strict=True)])[codes]
+        return np.where(places < 0, 0.0, np.vecdot(self.columns(table), np.transpose(self.effects)[places]))
+
+
+def _distinct(columns: list[Column]) -> tuple[tuple[tuple[str, ...], ...], IntArray]:
+    """For each of some categories, its label in each combination that occurs; and each row's combination."""
+    codes = combinations([each.values for each in columns])
+    firsts = np.unique(codes, return_index=True)[1]
+    return tuple(tuple(map((*each.levels, "").__getitem__, each.values[firsts].tolist())) for each in columns), codes

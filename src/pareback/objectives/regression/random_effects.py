@@ -1,0 +1,121 @@
+"""Random terms as part of a design: what is refused, their arrays, and how a resample treats their groups."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.core.errors import InputError, Notice, counted, listing
+from pareback.data.column import is_nested
+from pareback.data.table import RowGroups, Table
+from pareback.numerics.linalg.dense import triangle
+from pareback.objectives.regression.arrays import RandomEffects
+from pareback.objectives.regression.design import Design
+from pareback.objectives.regression.formula.random_terms import RandomTerm
+from pareback.objectives.regression.specification import Roles
+
+#: The roles that no mixed model takes, and what to do instead.
+_OTHER_ROLES = {
+    "groups": "They already allow for rows that belong together. Give that column a random intercept too, or leave "
+    "out the random effects and get cluster-robust errors.",
+    "sampling_weights": "Give the grouping as `groups` instead, for design-based errors.",
+    "sampling_strata": "Give the grouping as `groups` instead, for design-based errors.",
+    "imputation": "Give the grouping as `groups` instead, for pooled cluster-robust errors.",
+    "strata": "Give the grouping as `groups` instead, for cluster-robust errors.",
+}
+#: With fewer groups, a variance is little more than a guess.
+_FEW_GROUPS = 5
+#: A slope adds nothing to its term if the other columns leave less than this share of its length.
+_ALIASED = 1e-7
+
+
+def with_random_effects(
+    design: Design, roles: Roles, table: Table, used: BoolArray | None, ids: RowGroups | None
+) -> tuple[Design, tuple[RandomTerm, ...], list[Notice]]:
+    """The design with any random terms, those terms as they were learned, and cautions about them.
+
+    `table` holds the rows `used`, and `ids` is an ID that repeats there and has no role.
+    """
+    if not (terms := roles.random_terms):
+        return design, (), []
+    _check_model(design, terms, roles)
+    groups = {each.name: each if used is None else each.take(used) for each in roles.columns["random"]}
+    levels: dict[str, IntArray] = {}
+    learned, columns = [], []
+    for given in terms:
+        term, codes = given.learned(table, [groups[each.label] for each in given.variables], design.counts)
+        learned.append(term)
+        columns.append(term.columns(table))
+        levels.setdefault(term.grouping, codes)
+        _check_term(design, term, columns[-1])
+    widths = [each.shape[1] for each in columns]
+    owners = np.repeat([[list(levels).index(term.grouping), at] for at, term in enumerate(learned)], widths, axis=0)
+    random = RandomEffects(np.column_stack(list(levels.values())), np.hstack(columns), *owners.T)
+    return replace(design, random=random), tuple(learned), _cautions(levels, ids)
+
+
+def outermost(levels: IntArray) -> int:
+    """The grouping that a check keeps whole: that with the fewest groups, which holds any that are nested."""
+    return int(np.argmin([np.count_nonzero(np.bincount(each)) for each in levels.T]))
+
+
+def redrawn(random: RandomEffects, rows: IntArray, draws: IntArray) -> RandomEffects:
+    """That of some rows. `draws` numbers each row's copies: a group drawn twice is two, as are those inside it."""
+    levels = random.levels
+    is_inside = np.array([is_nested(each, levels[:, outermost(levels)]) for each in levels.T])
+    return replace(random[rows], levels=levels[rows] + draws[:, None] * is_inside * (levels.max(axis=0) + 1))
+
+
+def _check_model(design: Design, terms: Sequence[RandomTerm], roles: Roles) -> None:
+    family = design.family
+    for role in (role for role in _OTHER_ROLES if role in roles.columns):
+        raise InputError(f"Random effects do not go with `{role}`. {_OTHER_ROLES[role]}")
+    if not family.mixed_tests:
+        raise InputError(
+            f"Random effects are fitted in gaussian, binomial and Poisson models, and this one is {family.name}. Give "
+            "the grouping as `groups` instead, for cluster-robust errors. Or use one of those families: a random "
+            "intercept for each row allows for overdispersed counts, and a skewed target can be logged."
+        )
+    if not family.least_squares and (sloped := [term for term in terms if term.slopes.features]):
+        raise InputError(
+            f"A {family.name} model takes random intercepts only, not {sloped[0].notation}. Write "
+            f"(1 | {sloped[0].grouping}), or give the grouping as `groups` instead, for cluster-robust errors."
+        )
+
+
+def _check_term(design: Design, term: RandomTerm, columns: FloatArray) -> None:
+    count, width = len(term.labels[0]), columns.shape[1]
+    if count == 1:
+        raise InputError(
+            f"The grouping {term.grouping!r} has one level in the rows used, so it has no variance. Leave it out."
+        )
+    if design.family.dispersed and count * width >= design.n:
+        fault, remedy = f"{term.notation} has {count * width:,} effects for {design.n:,} rows", "Leave out a slope."
+        if count == design.n:
+            fault, remedy = f"The grouping {term.grouping!r} has a level for each row", "Leave it out."
+        raise InputError(f"{fault}, so its variance cannot be told from the residual one. {remedy}")
+    lengths = np.linalg.norm(columns, axis=0)
+    left = np.abs(triangle(columns).diagonal())
+    if (aliased := left <= _ALIASED * lengths[: len(left)]).any():
+        raise InputError(
+            f"In {term.notation}, {term.names()[aliased.argmax()]} is constant or a combination of the columns before "
+            "it, so it has no variance of its own. Leave it out."
+        )
+
+
+def _cautions(levels: dict[str, IntArray], ids: RowGroups | None) -> list[Notice]:
+    notices = []
+    if ids and not any(is_nested(each, ids.codes) and is_nested(ids.codes, each) for each in levels.values()):
+        text = f"Rows also share values of {ids.name}. If those belong together, give it a random intercept too."
+        notices.append(Notice(text))
+    counts = {name: int(each.max()) + 1 for name, each in levels.items()}
+    if few := [f"{name} ({counted(count, 'group')})" for name, count in counts.items() if count < _FEW_GROUPS]:
+        text = f"A variance cannot be estimated well from so few groups: {listing(few)}. A fixed term may serve better."
+        notices.append(Notice(text))
+    for (first, one), (second, other) in combinations(levels.items(), 2):
+        if counts[first] == counts[second] and is_nested(one, other):
+            text = f"{first} and {second} are the same grouping, so only the sum of their variances means anything."
+            notices.append(Notice(text))
+    return notices
