@@ -84,3 +84,24 @@ def with_decoys(frame, seed=0):
         shuffled = frame.apply(lambda column: column.take(rng.permutation(len(frame))).set_axis(frame.index))
         parts.append(shuffled.add_prefix(f"decoy{copy}_"))
     return parts[0].join(parts[1:])
+
+
+def multilevel(rows, columns, family="gaussian", seed=0):
+    """A frame of independent columns x0, x1, …, of which the first four drive "y", and two crossed groupings.
+
+    Each level of "g" has about 30 rows, and "h" has 40 levels. Both shift "y" by random intercepts.
+    """
+    import pandas as pd
+
+    rng, n_groups = np.random.default_rng(seed), rows // 30
+    frame = pd.DataFrame(rng.standard_normal((rows, columns)), columns=[f"x{j}" for j in range(columns)])
+    eta = 0.3 * frame.to_numpy()[:, :4].sum(axis=1)
+    frame["g"], frame["h"] = rng.integers(n_groups, size=rows), rng.integers(40, size=rows)
+    for name, count, spread in (("g", n_groups, 0.7), ("h", 40, 0.4)):
+        eta += spread * rng.standard_normal(count)[frame[name]]
+    targets = {
+        "gaussian": lambda: eta + rng.standard_normal(rows),
+        "binomial": lambda: (eta + rng.logistic(size=rows) > 0).astype(int),
+        "poisson": lambda: rng.poisson(np.exp(eta)),
+    }
+    return frame.assign(y=targets[family]())
