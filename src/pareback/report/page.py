@@ -53,28 +53,27 @@ def _report(result: Result) -> str:
 def _sections(result: Result) -> dict[str, Sequence[Block | Plots]]:
     """The body of the report, by heading. matplotlib loads only here, so that a notebook's view does without it."""
     from pareback.report import plots
+    from pareback.report.axes import MOST_LABELS, picture
+    from pareback.report.curve_plots import curve_pictures
 
     model, stability, assessment, validation = result.regression, result.stability, result.assessment, result.validation
     sections: defaultdict[str, list[Block | Plots]] = defaultdict(list)
     if model:
-        effects = [plots.picture(plots.plot_coefficients, result, len(model.table))] if result.selected else []
+        effects = [picture(plots.plot_coefficients, result, len(model.table))] if result.selected else []
         tables = [*variance_tables(result), *term_tables(result)]
         sections["Final model"] = [coefficient_table(result), Plots(effects), *tables]
     if validation:
-        sections["Validation"] = [*trust_view.validation_blocks(validation), Plots(plots.curve_pictures(validation))]
+        sections["Validation"] = [*trust_view.validation_blocks(validation), Plots(curve_pictures(validation))]
     if assessment:
-        sections["Held-out estimate"] = [
-            *trust_view.assessment_blocks(assessment),
-            Plots(plots.curve_pictures(assessment)),
-        ]
+        sections["Held-out estimate"] = [*trust_view.assessment_blocks(assessment), Plots(curve_pictures(assessment))]
     sections["Why each feature is in or out"] += feature_tables(result)
     n_units = len(result.as_moved(result.features))
-    path = plots.picture(plots.plot_path, result, n_units if n_units <= plots.MOST_LABELS else 0)
+    path = picture(plots.plot_path, result, n_units if n_units <= MOST_LABELS else 0)
     tables = view.search_tables(result, 400 if len(result.steps) <= 60 else 160, 40)
-    sections["Path"] = [Plots([plots.picture(plots.plot_score, result), path]), *tables]
+    sections["Path"] = [Plots([picture(plots.plot_score, result), path]), *tables]
     if stability:
         lead, *rest = trust_view.stability_blocks(stability, _MODELS)
-        sections["Stability"] = [lead, Plots([plots.picture(plots.plot_inclusion, stability, n_units)]), *rest]
+        sections["Stability"] = [lead, Plots([picture(plots.plot_inclusion, stability, n_units)]), *rest]
     columns = view.column_facts(result, most=len(result.features) + len(result.data.left_out))
     sections["Data"] = [columns] if columns.pairs else []
     return {**sections, "Reproducing this": [_reproduction(result)]}

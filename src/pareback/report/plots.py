@@ -1,40 +1,26 @@
 """The plots of a search, its model and its checks. Each draws on the `Axes` given, or on a new one, and returns it."""
 
-import base64
-import io
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from pareback.core.arrays import BoolArray, Feature
 from pareback.core.errors import InputError, one_of
 from pareback.core.text import label, number, shortened
+from pareback.report.axes import BLUE, GREY, MOST_LABELS, ORANGE, PALE, axes_for, key, name_rows, titled, top_of
 from pareback.report.blocks import better
-from pareback.results.checks import Assessment, Stability, Validation
+from pareback.report.curve_plots import CURVE_PLOTS
+from pareback.results.checks import Stability
 from pareback.results.result import Result
-
-BLUE, ORANGE, GREY, PALE = "#2166ac", "#d95f02", "#a9b4c0", "#f3f5f7"
-#: The most features that a plot names.
-MOST_LABELS = 30
-
-
-def figure_size(rows: int = 0) -> tuple[float, float]:
-    """Inches for a plot with this many named rows."""
-    return 5.2, max(3.4, 1.3 + 0.19 * min(rows, MOST_LABELS))
 
 
 def plot_score(result: Result, ax: Axes | None = None) -> Axes:
     """The best score of each size, with the answer ringed."""
-    ax = _axes_for(ax)
+    ax = axes_for(ax)
     sizes, subsets = list(result.subsets), result.subsets.values()
     scores = np.array([subset.score for subset in subsets])
     errors = np.array([subset.standard_error for subset in subsets], dtype=float)
@@ -50,7 +36,7 @@ def plot_score(result: Result, ax: Axes | None = None) -> Axes:
     ax.set_ylabel(f"{label(result.criterion)} ({better(result.maximize)})", parse_math=False)
     ax.grid(axis="y", color=PALE)
     ax.legend(frameon=False)
-    return _titled(ax, "The search's own score (optimistic)")
+    return titled(ax, "The search's own score (optimistic)")
 
 
 def _zoom(ax: Axes, result: Result, chosen: int) -> str:
@@ -75,7 +61,7 @@ def plot_path(result: Result, ax: Axes | None = None) -> Axes:
     units = result.as_moved(result.features)
     member, positions, chosen = _membership(result, units)
     order = np.argsort(-member.sum(axis=1), kind="stable")
-    ax = _axes_for(ax, len(units) if len(units) <= MOST_LABELS else 0)
+    ax = axes_for(ax, len(units) if len(units) <= MOST_LABELS else 0)
     extent = (positions[0] - 0.5, positions[-1] + 0.5, len(units) - 0.5, -0.5)
     shades = member[order] * np.where(np.array(positions) == chosen, 2, 1)
     colours = ListedColormap([PALE, BLUE, ORANGE])
@@ -83,14 +69,14 @@ def plot_path(result: Result, ax: Axes | None = None) -> Axes:
     if len(positions) > 60:
         ax.axvline(chosen, color=ORANGE)
     if len(units) <= MOST_LABELS:
-        _name_rows(ax, [units[unit] for unit in order])
+        name_rows(ax, [units[unit] for unit in order])
         ax.hlines(np.arange(len(units) - 1) + 0.5, *extent[:2], color="white", lw=1.5)
     else:
         ax.set_ylabel(f"{len(units):,} features, by time in the model")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set_xlabel("step" if result.steps else "number of features")
-    _key(ax, {"in": BLUE, "chosen": ORANGE})
-    return _titled(ax, "Features at each step" if result.steps else "Best subsets")
+    key(ax, {"in": BLUE, "chosen": ORANGE})
+    return titled(ax, "Features at each step" if result.steps else "Best subsets")
 
 
 def _membership(result: Result, units: Sequence[Feature]) -> tuple[BoolArray, range, int]:
@@ -114,46 +100,15 @@ def _membership(result: Result, units: Sequence[Feature]) -> tuple[BoolArray, ra
 def plot_inclusion(stability: Stability, ax: Axes | None = None) -> Axes:
     shares, chosen = stability.inclusion, set(stability.selected)
     shown = sorted(shares, key=lambda name: -shares[name])[:MOST_LABELS]
-    ax = _axes_for(ax, len(shown))
+    ax = axes_for(ax, len(shown))
     colours = [ORANGE if name in chosen else GREY for name in shown]
     ax.barh(range(len(shown)), [shares[name] for name in shown], color=colours)
-    _name_rows(ax, shown)
+    name_rows(ax, shown)
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlabel(f"share of {stability.resamples - stability.n_failed:,} resamples")
-    _key(ax, {"in the answer": ORANGE, "not in it": GREY})
-    return _titled(ax, "How often each is chosen" + _top_of(len(shown), len(shares)))
-
-
-def _axes_for(ax: Axes | None, rows: int = 0) -> Axes:
-    if ax is not None:
-        return ax
-    import matplotlib.pyplot as plt
-
-    return plt.figure(figsize=figure_size(rows), layout="constrained").add_subplot()
-
-
-def _name_rows(ax: Axes, features: Sequence[Feature], width: int = 24) -> None:
-    labels = [shortened(feature, width) for feature in features]
-    ax.set_yticks(range(len(labels)), labels, parse_math=False, usetex=False, fontsize=9)
-    ax.set_ylim(max(len(labels), 1) - 0.5, -0.5)
-    ax.tick_params(axis="y", length=0)
-
-
-def _key(ax: Axes, colours: dict[str, str]) -> None:
-    patches = [Patch(color=colour, label=name) for name, colour in colours.items()]
-    ax.legend(handles=patches, ncols=2, frameon=False, fontsize=9, loc="lower left", bbox_to_anchor=(0, 1), borderpad=0)
-
-
-def _top_of(shown: int, total: int) -> str:
-    return f" (top {shown} of {total:,})" if shown < total else ""
-
-
-def _titled(ax: Axes, title: str) -> Axes:
-    key_above = ax.get_legend() is not None and not ax.get_legend_handles_labels()[0]
-    ax.set_title(title, loc="left", fontsize=10.5, fontweight="bold", pad=22 if key_above else 8)
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+    key(ax, {"in the answer": ORANGE, "not in it": GREY})
+    return titled(ax, "How often each is chosen" + top_of(len(shown), len(shares)))
 
 
 def plot_coefficients(result: Result, ax: Axes | None = None) -> Axes:
@@ -166,7 +121,7 @@ def plot_coefficients(result: Result, ax: Axes | None = None) -> Axes:
     shown = [row for at, row in enumerate(rows) if at in strongest]
     figures = [inferred.get(row.name, (math.nan, row.estimate, math.nan)) for row in shown]
     effects = np.reshape(figures, (-1, 3)).T * [row.spread for row in shown]
-    ax, places = _axes_for(ax, len(shown)), range(len(shown))
+    ax, places = axes_for(ax, len(shown)), range(len(shown))
     if model.ratio_name:
         narrow = np.ptp(np.append(np.nan_to_num(effects), 0.0)) < 1.5
         effects = np.exp(effects.clip(-50, 50))
@@ -180,54 +135,20 @@ def plot_coefficients(result: Result, ax: Axes | None = None) -> Axes:
     ax.hlines(places, effects[0], effects[2], color=BLUE)
     ax.plot(effects[1], places, "o", color=BLUE, markersize=4.5)
     units = ["" if row.spread == 1 else f" (per {number(row.spread, 2)})" for row in shown]
-    _name_rows(ax, [shortened(row.name, 24) + unit for row, unit in zip(shown, units, strict=True)], width=40)
+    name_rows(ax, [shortened(row.name, 24) + unit for row, unit in zip(shown, units, strict=True)], width=40)
     right = ax.secondary_yaxis("right")
     right.set_yticks(places, [number(effect, 3) for effect in effects[1].tolist()], fontsize=9)
     right.tick_params(length=0)
     right.spines["right"].set_visible(False)
     kind = " and 95% interval,\nallowing for the selection" if inferred else " as fitted,\nignoring the selection"
     ax.set_xlabel(f"{model.ratio_name or 'effect'}{kind}")
-    return _titled(ax, ("Effects per standard deviation" if any(units) else "Effects") + _top_of(len(shown), len(rows)))
-
-
-def plot_calibration(check: Assessment | Validation, ax: Axes | None = None) -> Axes:
-    predicted, observed, _ = np.transpose(_points(check.curves.calibration, "calibration"))
-    ax = _axes_for(ax)
-    ends = [min(*predicted, *observed), max(*predicted, *observed)]
-    ax.plot(ends, ends, color=GREY, lw=1, label="perfect")
-    ax.plot(predicted, observed, "o-", color=BLUE, markersize=4.5, label=f"{len(predicted)} groups of like predictions")
-    what = "relative hazard" if check.metric == "concordance" else "mean"
-    ax.set(xlabel=f"predicted {what}", ylabel=f"observed {what}")
-    ax.legend(frameon=False, fontsize=9)
-    return _titled(ax, f"Calibration, {_rows(check)}")
-
-
-def plot_roc(check: Assessment | Validation, ax: Axes | None = None) -> Axes:
-    false_alarms, hits = np.transpose([(0.0, 0.0), *_points(check.curves.roc, "ROC")])
-    auc = (check.metrics if isinstance(check, Assessment) else check.apparent).get("auc")
-    ax = _axes_for(ax)
-    ax.plot([0, 1], [0, 1], color=GREY, lw=1, label="chance")
-    ax.plot(false_alarms, hits, color=BLUE, label="selected model" + ("" if auc is None else f": AUC {auc:.3f}"))
-    ax.set(xlabel="false positive rate", ylabel="true positive rate")
-    ax.legend(frameon=False, fontsize=9, loc="lower right")
-    return _titled(ax, f"ROC curve, {_rows(check)}")
-
-
-def _points(curve: tuple[tuple[float, ...], ...], name: str) -> tuple[tuple[float, ...], ...]:
-    if not curve:
-        raise InputError(f"This model's predictions have no {name} curve.")
-    return curve
-
-
-def _rows(check: Assessment | Validation) -> str:
-    return "on held-out rows" if isinstance(check, Assessment) else "on the rows fitted (apparent)"
+    return titled(ax, ("Effects per standard deviation" if any(units) else "Effects") + top_of(len(shown), len(rows)))
 
 
 def plot(result: Result, kind: str, ax: Axes | None = None) -> Axes:
     """`Result.plot`."""
     of_result = {"score": plot_score, "path": plot_path, "coefficients": plot_coefficients}
-    of_predictions = {"calibration": plot_calibration, "roc": plot_roc}
-    if one_of("plot", kind, [*of_result, "inclusion", *of_predictions]) in of_result:
+    if one_of("plot", kind, [*of_result, "inclusion", *CURVE_PLOTS]) in of_result:
         return of_result[kind](result, ax)
     if kind == "inclusion":
         if result.stability is None:
@@ -235,21 +156,4 @@ def plot(result: Result, kind: str, ax: Axes | None = None) -> Axes:
         return plot_inclusion(result.stability, ax)
     if (check := result.assessment or result.validation) is None:
         raise InputError("There are no predictions to plot yet. Set result.assessment = pareback.assess(result).")
-    return of_predictions[kind](check, ax)
-
-
-def picture(draw: Callable[[Any, Any], Any], subject: object, rows: int = 0) -> tuple[str, str]:
-    """Draw a plot with room for `rows` names, and give its title and an SVG image that can stand inside a page."""
-    buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "pareback"}), warnings.catch_warnings():
-        # The browser draws the text, with its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=figure_size(rows), layout="constrained")
-        ax = draw(subject, figure.add_subplot())
-        figure.savefig(buffer, format="svg", dpi=200, metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"]))
-    return (ax.get_title("left"), f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}")
-
-
-def curve_pictures(check: Assessment | Validation) -> list[tuple[str, str]]:
-    drawn = {plot_calibration: check.curves.calibration, plot_roc: check.curves.roc}
-    return [picture(draw, check) for draw, points in drawn.items() if points]
+    return CURVE_PLOTS[kind](check, ax)
