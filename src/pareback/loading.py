@@ -12,16 +12,43 @@ from pareback.core.units import Units
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, decode
 from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
+from pareback.results.ranking import Changes
 from pareback.results.result import PLAIN_FIELDS, STEP_FIELDS, Result
 from pareback.results.steps import CandidateScores, Step, Subset
 
 
 def load(path: PathLike) -> Result:
-    """Open a saved result. Nothing in it is unpickled or run. A regression's `model` predicts as it did when saved."""
+    """Open a saved result, JSON or skops. Nothing in it is unpickled or run. It predicts as it did when saved."""
     try:
-        document = json.loads(Path(path).read_bytes())
+        data = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return _from_skops(data, path) if data.startswith(b"PK") else _from_json(data, path)
+
+
+def _from_skops(data: bytes, path: PathLike) -> Result:
+    from pareback.objectives.cross_validated.model_input import ModelInput
+    from pareback.results.model_file import unpack
+
+    try:
+        contents = unpack(data)
+        text, estimator = contents["result"].encode(), contents["estimator"]
+        model_input = decode(json.loads(contents["input"]), ModelInput | None, str)
+    except InputError as error:
+        raise InputError(f"{path} is refused. {error}") from error
+    except ImportError as error:
+        raise InputError(f"The model in {path} needs {error.name}. Install it. ({error})") from error
+    except Exception as error:  # Each library has errors of its own for a state that it cannot take.
+        raise InputError(f"{path} is not a saved result, or is damaged ({type(error).__name__}: {error}).") from error
+    result = _from_json(text, path)
+    if estimator is not None:
+        result._model, result._input = estimator, model_input
+    return result
+
+
+def _from_json(data: bytes, path: PathLike) -> Result:
+    try:
+        document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not a saved result: it is not complete JSON.") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -69,6 +96,7 @@ def _result(document: dict[str, Any]) -> Result:
         steps=tuple(map(step, document["steps"])),
         subsets={size: subset(record) for size, record in read(document["subsets"], dict[int, Any]).items()},
         _model=read(document["model"], _kind_of(document["model"])),
+        _changes=read(document.get("changes"), Changes | None),
         _drops=read(document.get("drops"), CandidateScores | None),
         _inference=read(document.get("inference"), Inference | None),
     )

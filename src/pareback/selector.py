@@ -1,5 +1,6 @@
 """`select` as a scikit-learn transformer."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral, Real
@@ -14,8 +15,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pareback.core.arrays import BoolArray, Feature
-from pareback.core.errors import InputError, counted, listing, one_of, real_number, whole_number
+from pareback.core.arrays import BoolArray, Feature, IntArray
+from pareback.core.errors import InputError, SelectionWarning, counted, listing, one_of, real_number, whole_number
 from pareback.core.files import PathLike
 from pareback.core.units import Groups, Names, Units
 from pareback.engine.plan import Costs, Options, Size
@@ -23,6 +24,8 @@ from pareback.engine.run import Search
 from pareback.objectives.cross_validated.estimators import is_composite, is_estimator
 from pareback.objectives.cross_validated.objective import CrossValidated
 from pareback.objectives.cross_validated.rows import as_numbers, is_table, labels_of, take_columns
+from pareback.results.ranking import ranks
+from pareback.results.result import Result, changes_of
 from pareback.results.steps import Step
 from pareback.searches.catalogue import find_search
 from pareback.searches.recursive import Recursive
@@ -55,6 +58,7 @@ class SequentialFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator
 
     Attributes:
         support_: The mask of the selected columns.
+        ranking_: As RFE's: 1 for every selected column, and from 2 up for the others, the most useful first.
         n_features_to_select_: How many columns were selected.
         result_: The `Result`, with the whole path.
         n_features_in_: The number of columns seen by `fit`.
@@ -105,12 +109,16 @@ class SequentialFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         problem, method = objective.prepare(), self.direction if self.method is None else self.method
         result = run_search(problem, method, self._options(problem.features, method))
         warn_about(result)
-        if not result.selected:
-            raise InputError(f"The search stopped ({result.stop_reason}) before it had a feature. Give it more room.")
-        selected = set(result.selected)
+        selected = set(result.selected or self._stand_in(result))
         self.result_, self.support_ = result, np.array([feature in selected for feature in problem.features])
         self.n_features_to_select_, self._labels = len(selected), labels_of(X) or []
         return self
+
+    @property
+    def ranking_(self) -> IntArray:
+        check_is_fitted(self)
+        order = np.array(ranks(self.result_, changes_of(self.result_)))
+        return np.where(self.support_, 1, order - order[self.support_].max() + 1)
 
     def transform(self, X: Any) -> Any:
         """The selected columns. A table that holds more than plain numbers stays a table."""
@@ -149,6 +157,16 @@ class SequentialFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         check_is_fitted(self)
         return self.support_
 
+    def _stand_in(self, result: Result) -> list[Feature]:
+        """The best-ranked feature, or group, for an answer that has none."""
+        if not result.finished:
+            raise InputError(f"The search stopped ({result.stop_reason}) before it had a feature. Give it more room.")
+        order = ranks(result, changes_of(result))
+        best = [feature for feature, rank in zip(result.features, order, strict=True) if rank == 1]
+        text = f"No feature is better than noise. The selector must keep one, so it keeps {listing(best)}."
+        warnings.warn(text, SelectionWarning, stacklevel=3)
+        return best
+
     def _metadata(self, params: dict[str, Any]) -> dict[str, Any]:
         """The keywords of `fit`, as options of `CrossValidated`."""
         if not params or not get_config()["enable_metadata_routing"]:
@@ -172,9 +190,11 @@ class SequentialFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         tol = None if self.tol is None else real_number("tol", self.tol)
         if tol is not None and tol < 0 and method == "forward":
             raise InputError("tol must be strictly positive when doing forward selection.")
-        size = self._size(len(Units(features, self.feature_groups)), method)
+        size: Size | None = self._size(total := len(Units(features, self.feature_groups)), method)
         if not isinstance(size, tuple):
             tol = None
+        elif size[0] == 1 and self.max_cost is None and isinstance(find_search(method), Recursive):
+            size = (0, size[1]) if size[1] < total else None  # It must be free to find that all are noise.
         # As in scikit-learn, a search that tol stopped answers with where it stands.
         stands = tol is not None and self.patience is None and method in ("forward", "backward")
         choose = self.choose or ("last" if stands else None)

@@ -115,7 +115,7 @@ LONG_RUNS = [
 ]
 OUTPUT = [
     Option(["--json"], is_flag=True, help="Print the result as one JSON object."),
-    Option(["--save"], metavar="FILE", help="Save the result as JSON."),
+    Option(["--save"], metavar="FILE", help="Save the result as JSON; to a .skops file, with an estimator too."),
     Option(["--report"], metavar="FILE", help="Write a report as one HTML file."),
 ]
 
@@ -192,7 +192,7 @@ ESTIMATOR = [
         help="Select by cross-validating linear, ridge, logistic, lda, naive-bayes, knn, svm, forest, boosting, "
         "lightgbm, xgboost or catboost.",
     ),
-    Option(["--scoring"], metavar="NAME", help="A scikit-learn scoring name. By default, accuracy or r2."),
+    Option(["--scoring"], metavar="NAME", help="A scikit-learn scoring name. By default, r2, accuracy or roc_auc."),
     Option(["--cv"], type=int, help="The number of folds (5), shuffled by --seed."),
     Option(["--time"], metavar="COLUMN", help="Each fold trains on the past alone."),
     Option(["--early-stopping"], type=float, metavar="SHARE", help="Stop boosting by this share of each fold's rows."),

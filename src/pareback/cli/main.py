@@ -125,14 +125,15 @@ def select(data: str, **values: Any) -> None:
 
 
 @main.command(cls=SectionedCommand, sections={"Predicting": flags.PREDICTING, "Reading the file": flags.REREADING})
-@click.argument("saved", metavar="RESULT.json")
+@click.argument("saved", metavar="RESULT")
 @click.argument("data")
 def predict(saved: str, data: str, output: str | None, times: Any, shrink: Any, linear: bool, **values: Any) -> None:
-    """Add a saved regression's predictions to the rows of a table.
+    """Add a saved model's predictions to the rows of a table.
 
-    DATA is a file of any size in a format that select reads, or - for standard input. A row with a gap, an unseen
-    level or an unreadable value gets an empty prediction, and is counted in a warning. If most rows have such a level
-    or value, the command fails.
+    RESULT is what select --save wrote: JSON for a regression, or a .skops file for --model. DATA is a file of any size
+    in a format that select reads, or - for standard input. A row with an unreadable value gets an empty prediction, as
+    does one with a gap or an unseen level in a regression, and is counted in a warning. If most rows have such a value
+    or level, the command fails.
     """
     from pareback.cli.prediction import predict_file
 
@@ -144,7 +145,7 @@ def predict(saved: str, data: str, output: str | None, times: Any, shrink: Any, 
 
 
 @main.command()
-@click.argument("saved", metavar="RESULT.json")
+@click.argument("saved", metavar="RESULT")
 @click.argument("page", metavar="OUT.html")
 def report(saved: str, page: str) -> None:
     """Build the HTML report of a saved result."""

@@ -4,15 +4,15 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, pairwise
-from typing import Any
+from typing import Any, cast
 
 import click
 import numpy as np
 import pyarrow as pa
 
 from pareback.cli.spelling import as_flags
-from pareback.core.arrays import Feature, FloatArray
-from pareback.core.errors import InputError, counted
+from pareback.core.arrays import Feature
+from pareback.core.errors import InputError, Notice, counted
 from pareback.core.files import printing
 from pareback.core.names import name_key
 from pareback.core.text import printable
@@ -20,33 +20,31 @@ from pareback.data.column import label_of
 from pareback.data.table import Table
 from pareback.data.writing import check_output, csv_lines, write_batches
 from pareback.loading import load
-from pareback.objectives.regression.model import RegressionModel
+from pareback.results.result import Result
+
+#: Some rows, and their predictions as Arrow arrays: by class or time, or under None for the prediction itself.
+_Batch = tuple[Table, dict[str | None, Any]]
 
 
 def predict_file(saved: str, path: str, output: str | None, times: Any, **options: Any) -> None:
     if output := None if output == "-" else output:
         check_output(output, [saved, "/dev/stdin" if path == "-" else path])
-    if (model := load(saved).regression) is None:
-        raise InputError(
-            f"{saved} is not of a regression, so it holds no model: an estimator cannot be saved as JSON. Fit it to "
-            "the selected columns, which `pareback select --output` writes."
-        )
-    if not isinstance(model, RegressionModel):
-        model.predict(path)  # says why not
-        return
-    times = None if times is None else list(dict.fromkeys(np.ravel(times).tolist()))
-    table, values = next(batches := model.predict_batches(path, times=times, **options))
-    labels = list(map(label_of, times)) if times else model.classes[-values.shape[1] :] if values.ndim > 1 else ()
-    names, tally = _free_names(table.names, labels), _Tally()
+    result = load(saved)
+    if result.regression:
+        batches = _by_regression(result.regression, path, times, options)
+    else:
+        batches = _by_estimator(result, saved, path, times, options)
+    table, values = next(batches)
+    names, tally = _free_names(table.names, list(values)), _Tally()
 
-    def scored(first: tuple[Table, FloatArray]) -> Iterator[Any]:
+    def scored(first: _Batch) -> Iterator[Any]:
         for (table, values), following in pairwise(chain([first], batches, [first])):
-            tally.add(table, columns := values.reshape(len(values), -1).T)
+            tally.add(table, columns := list(values.values()))
             if following is first:  # this is the last batch
                 tally.check()
             cells = table.to_arrow()
             for name, column in zip(names, columns, strict=True):
-                cells = cells.append_column(name, pa.array(column, mask=np.isnan(column)))
+                cells = cells.append_column(name, column)
             yield cells
 
     rows, marks = scored((table, values)), _marks(table)
@@ -62,11 +60,31 @@ def predict_file(saved: str, path: str, output: str | None, times: Any, **option
     tally.report(times is not None)
 
 
-def _free_names(taken: Sequence[Feature], labels: Sequence[str]) -> list[str]:
-    """Names for the new columns: "prediction", or that with each label. A number parts them from any `taken`."""
+def _by_regression(model: Any, path: str, times: Any, options: dict[str, Any]) -> Iterator[_Batch]:
+    if not hasattr(model, "predict_batches"):
+        model.predict(path)  # A model of tables only says why it cannot.
+    times = None if times is None else list(dict.fromkeys(np.ravel(times).tolist()))
+    for table, values in model.predict_batches(path, times=times, **options):
+        labels = (
+            list(map(label_of, times)) if times else model.classes[-values.shape[1] :] if values.ndim > 1 else [None]
+        )
+        columns = values.reshape(len(values), -1).T
+        yield table, {label: pa.array(each, mask=np.isnan(each)) for label, each in zip(labels, columns, strict=True)}
+
+
+def _by_estimator(result: Result, saved: str, path: str, times: Any, options: dict[str, Any]) -> Iterator[_Batch]:
+    if result.model is None:
+        raise InputError(f"{saved} holds no model. For an estimator's, select with --save model.skops.")
+    if (times, options.pop("shrink"), options.pop("linear")) != (None, False, False):
+        raise InputError(f"`times`, `shrink` and `linear` are for a regression, and {saved} holds an estimator.")
+    yield from cast(Any, result._input).predict_batches(result.model, path, **options)
+
+
+def _free_names(taken: Sequence[Feature], labels: Sequence[str | None]) -> list[str]:
+    """A name for each new column: "prediction", with any label after it. A number parts them from any `taken`."""
     keys = set(map(name_key, taken))
     stems = chain(["prediction"], (f"prediction{number}" for number in count(2)))
-    choices = ([f"{stem}_{label}" for label in labels] or [stem] for stem in stems)
+    choices = ([stem if label is None else f"{stem}_{label}" for label in labels] for stem in stems)
     names = next(names for names in choices if keys.isdisjoint(map(name_key, names)))
     if names[0].partition("_")[0] != "prediction":
         _say(f"Note: The file has predictions already. They are kept, and the new ones begin at {names[0]!r}.")
@@ -88,10 +106,10 @@ class _Tally:
         self._rows = self._empty = self._unexplained = self._partly = self._unread = 0
         self._rejected: Counter[Feature] = Counter()
         self._reasons: dict[Feature, str] = {}
-        self._notices: dict[str, None] = {}
+        self._notices: dict[Notice, None] = {}
 
-    def add(self, table: Table, columns: FloatArray) -> None:
-        empty = (gaps := np.isnan(columns)).all(axis=0)
+    def add(self, table: Table, columns: list[Any]) -> None:
+        empty = (gaps := np.array([column.is_null().to_numpy(zero_copy_only=False) for column in columns])).all(axis=0)
         self._rows, self._empty = self._rows + table.n_rows, self._empty + int(empty.sum())
         self._partly += int((gaps.any(axis=0) & ~empty).sum())
         for name, (rows, reason) in table.rejected.items():
@@ -100,7 +118,7 @@ class _Tally:
             empty &= ~rows
         self._unexplained += int(empty.sum())
         self._unread += int(np.logical_or.reduce([each.rows for each in table.rejected.values()]).sum())
-        self._notices |= dict.fromkeys(notice.text for notice in table.notices)
+        self._notices |= dict.fromkeys(table.notices)
 
     def check(self) -> None:
         """Refuse a file in which most rows hold a value that the model cannot use."""
@@ -109,8 +127,8 @@ class _Tally:
             raise InputError(f"Cannot predict {self._unread:,} of {counted(self._rows, 'row')}. {reason}")
 
     def report(self, timed: bool) -> None:
-        for text in self._notices:
-            _say(f"Note: {text}")
+        for text, serious in self._notices:
+            _say(f"{'Warning' if serious else 'Note'}: {text}")
         if self._empty:
             _say(f"Warning: No prediction for {self._empty:,} of {counted(self._rows, 'row')}.")
         if self._unexplained:

@@ -10,14 +10,14 @@ import click
 
 from pareback.cli.flags import LONG_RUNS, METHOD_SETTINGS, SEARCH, given
 from pareback.cli.spelling import as_flags
-from pareback.core.errors import InputError
+from pareback.core.errors import InputError, UnsavableModel
 from pareback.core.files import check_writable, printing
 from pareback.core.text import printable
 from pareback.engine.plan import Options
 from pareback.engine.problem import Problem
 from pareback.engine.run import Search
 from pareback.results.inference import Inference
-from pareback.results.result import Result, SearchInterrupted
+from pareback.results.result import Result, SearchInterrupted, changes_of
 from pareback.searches.catalogue import find_search
 from pareback.selection import run_search
 
@@ -64,12 +64,22 @@ def search_and_deliver(
             follow_up(result)
         if flags["save"] or flags["report"] or flags["json"]:
             result.drops  # noqa: B018  # These fits can be slow, and Ctrl-C during them must not cost the files.
+            changes_of(result)
     except KeyboardInterrupt:
-        result._drops = None
         result._inference = result._inference or Inference(notes=("No p-values were worked out.",), postponed=True)
+        result._drops = result._find_changes = None
         raise
     finally:
         _deliver(result, flags)
+
+
+def _save(result: Result, path: str) -> None:
+    """A model that cannot be saved must not cost the search."""
+    try:
+        result.save(path)
+    except UnsavableModel as error:
+        replace(result, _model=None).save(path)
+        raise InputError(f"{path} holds the result without its model. {error.__cause__}") from error
 
 
 def _deliver(result: Result, flags: dict[str, Any]) -> None:
@@ -84,7 +94,7 @@ def _deliver(result: Result, flags: dict[str, Any]) -> None:
     # Files first: a closed pipe must not cost them, nor a full disk the printed answer.
     try:
         if flags["save"]:
-            result.save(flags["save"])
+            _save(result, flags["save"])
         if flags["report"]:
             result.report(flags["report"])
     finally:

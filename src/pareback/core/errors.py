@@ -10,6 +10,10 @@ class InputError(ValueError):
     """The data or the options cannot be used. The message names the cause and the remedy."""
 
 
+class UnsavableModel(InputError):
+    """A fitted estimator holds something that a skops file cannot give back."""
+
+
 class SelectionWarning(UserWarning):
     """The search ran, but something about its answer needs a look."""
 

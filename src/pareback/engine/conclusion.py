@@ -13,6 +13,7 @@ from pareback.core.errors import InputError, counted
 from pareback.core.protocol import DROP, EVERY, Status
 from pareback.core.trace import Node, ScanRecord
 from pareback.core.units import Units
+from pareback.engine.changes import changes_from
 from pareback.engine.plan import Options
 from pareback.engine.run import Run, Search
 from pareback.results.result import Deferred, Result, StopReason
@@ -41,7 +42,7 @@ def conclude(run: Run, search: Search, reason: StopReason) -> Result:
     # A function is never called after its search.
     rescores = reason.is_natural and problem.n_rows is not None and not (search.approximate or run.options.lazy)
     scans = _scans_from(run, chosen)
-    model = problem.fit(units.positions(chosen.mask), context)
+    model = problem.fit(positions := units.positions(chosen.mask), context)
     return Result(
         selected=units.features_in(chosen.mask),
         score=run.score(chosen),
@@ -69,6 +70,8 @@ def conclude(run: Run, search: Search, reason: StopReason) -> Result:
         data=problem.data,
         settings={"objective": problem.settings, "search": settings},
         _model=model,
+        _input=problem.model_input(positions),
+        _find_changes=partial(changes_from, run, chosen, rescores),
         _prove=(prove := run.prove) and (lambda size: _subset(run, prove(size))),
         _drops=Deferred(partial(_drops_from, run, chosen, scans, rescores)),
     )

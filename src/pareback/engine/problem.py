@@ -14,6 +14,7 @@ from pareback.core.provenance import DataSummary
 from pareback.core.units import Units
 from pareback.engine.context import Context
 from pareback.engine.refit.evaluator import RefitEvaluator, SubsetScorer
+from pareback.results.result import Predicting
 
 
 class Objective(ABC):
@@ -90,6 +91,10 @@ class Problem(Objective):
     def evaluator(self, units: Units, context: Context) -> Evaluator:
         """The fastest evaluator that gives the answer of refitting."""
 
+    def tester(self, units: Units) -> Evaluator | None:
+        """An evaluator whose scans carry p-values, if moves can be tested."""
+        return None
+
     def subset_scorer(self) -> SubsetScorer | None:
         """What scores a subset from scratch, if a search may do that. A checkpoint's fits are checked against it."""
         evaluator = self.evaluator(Units(self.features), Context())
@@ -101,6 +106,10 @@ class Problem(Objective):
 
     def fit(self, positions: IntArray, context: Context) -> Any:
         """`Result.model` for the features at `positions`, or a `Deferred` one."""
+        return None
+
+    def model_input(self, positions: IntArray) -> Predicting | None:
+        """If `fit` gives an estimator, what hands it the columns of other tables."""
         return None
 
     def identity(self) -> dict[str, Any]:

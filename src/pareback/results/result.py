@@ -4,7 +4,10 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from pareback.core.arrays import Feature
 from pareback.core.errors import InputError, Notice, listing
@@ -12,8 +15,10 @@ from pareback.core.files import PathLike, atomic_write
 from pareback.core.provenance import DataSummary, loaded_versions
 from pareback.results.checks import CHECKS, Assessment, Origin, Stability, Validation, Viewable
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, encode
+from pareback.results.columns import take_named, with_names
 from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
+from pareback.results.ranking import Changes, ranking_frame, with_pvalues, with_survey
 from pareback.results.steps import CandidateScores, Step, Subset
 
 
@@ -50,6 +55,12 @@ class Source(Protocol):
 
     def data_hash(self) -> str | None:
         """The hash of the rows as a check sees them, in memory. Rows that were streamed have another."""
+
+
+class Predicting(Protocol):
+    """Hands a fitted estimator its columns from any table. It is a dataclass that holds no rows."""
+
+    def predict(self, model: Any, method: str, data: Any, **options: Any) -> Any: ...
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -123,6 +134,10 @@ class Result(Viewable):
     _prove: Callable[[int], Subset] | None = None
     _drops: Deferred | CandidateScores | None = None
     _inference: Inference | None = None
+    _input: Predicting | None = None
+    _changes: Changes | None = None
+    #: Works out `_changes`, given whether to refit for them. It holds the run.
+    _find_changes: Callable[[bool], Changes] | None = None
 
     @property
     def model(self) -> Any:
@@ -202,6 +217,61 @@ class Result(Viewable):
 
         return explain(self, feature)
 
+    def ranking(self, refit: bool = False) -> Any:
+        """A pandas DataFrame with a row for every feature, best first.
+
+        Args:
+            refit: Score every move exactly, however many fits that takes. The result then keeps those scores.
+
+        Returns:
+            By feature: its `rank`; whether it is `selected`; the last `step` at which it moved on the way to the
+            answer; the `change` in the score if it were dropped from the answer or added to it; that change's `basis`,
+            which is "exact", "bound", "estimate" or "unknown"; and for a regression, the move's `pvalue`, which
+            takes no account of the selection.
+        """
+        changes = changes_of(self, refit)
+        for survey in filter(None, (*self.declined, None if refit else self.drops)):
+            changes = with_survey(changes, survey, self.score)
+        if model := self.regression:
+            tests = (test for test in model.term_tests if test.term not in self.groups)
+            changes = with_pvalues(changes, {test.term: test.pvalue for test in tests if test.term is not None})
+        return ranking_frame(self, changes, has_pvalues=model is not None)
+
+    def predict(self, data: Any, **options: Any) -> Any:
+        """What `model.predict` gives, from a table that may have other columns too, in any order.
+
+        Args:
+            data: A pandas, Polars or Arrow table, a dict of columns or a file's path, whose columns go by name; or an
+                array or a sparse matrix, with a column for each of `features`.
+            **options: `offset`, the options for reading a file, and those of `RegressionModel.predict`.
+        """
+        return self._predicted("predict", data, options)
+
+    def predict_proba(self, data: Any, **options: Any) -> Any:
+        """As `predict`, but with a column of probabilities for each class, in the model's order."""
+        if (model := self.regression) is None:
+            return self._predicted("predict_proba", data, options)
+        if model.family not in ("binomial", "multinomial", "ordinal"):
+            raise InputError(f"A {model.family} model has no classes to give the probabilities of. Use predict.")
+        if options.get("linear"):
+            raise InputError("A linear predictor is no probability. Use predict.")
+        shares = self.predict(data, **options)
+        return np.column_stack([1 - shares, shares]) if shares.ndim == 1 else shares
+
+    def transform(self, data: Any) -> Any:
+        """The selected columns of a table or an array, in its own container. For a formula, those that it reads."""
+        return take_named(data, getattr(self.regression, "columns", self.selected), self.features)
+
+    def _predicted(self, method: str, data: Any, options: dict[str, Any]) -> Any:
+        if self.regression:
+            return self.regression.predict(with_names(data, self.features), **options)
+        if self._input is None or self.model is None:
+            raise InputError(
+                "This result holds no model. That takes a regression, or a CrossValidated with a feature or a constant "
+                "model; and an estimator is saved only to a file whose name ends in .skops."
+            )
+        return self._input.predict(self.model, method, data, **options)
+
     def to_frame(self) -> Any:
         """The path as a pandas DataFrame: a row for the start, and one for each step."""
         import pandas as pd
@@ -214,9 +284,19 @@ class Result(Viewable):
         return frame.assign(chosen=frame.index == self.chosen_step).rename_axis("step")
 
     def save(self, path: PathLike) -> None:
-        """Write the result as JSON, for `load`, `pareback report` and `pareback predict`. It holds no rows of data."""
+        """Write the result for `load`, `pareback report` and `pareback predict`.
+
+        The file is JSON, and holds no rows of data. If its name ends in .skops, it holds a fitted estimator too.
+        """
+        if Path(path).suffix.lower() == ".skops":
+            from pareback.results.model_file import pack
+
+            estimator = None if self.regression else self.model
+            contents = pack({"result": to_json(self), "input": json.dumps(encode(self._input)), "estimator": estimator})
+        else:
+            contents = (to_json(self) + "\n").encode("ascii")
         with atomic_write(path) as draft:
-            draft.write_text(to_json(self) + "\n", encoding="ascii")
+            draft.write_bytes(contents)
 
     def plot(self, kind: str = "score", ax: Any = None) -> Any:
         """Draw on a matplotlib `Axes` (a new one by default), and return it.
@@ -264,8 +344,18 @@ class Result(Viewable):
 
     def __getstate__(self) -> dict[str, Any]:
         # A deferred fit holds the rows, which must not travel with a pickled result.
-        worked_out = {"_model": self.model, "_drops": self.drops, "_inference": self.regression and self._inferred()}
-        return vars(self) | worked_out | {"_prove": None, "_source": None}
+        made = {"_model": self.model, "_drops": self.drops, "_changes": changes_of(self)}
+        made["_inference"] = self.regression and self._inferred()
+        return vars(self) | made | dict.fromkeys(("_prove", "_source", "_find_changes"))
+
+
+def changes_of(result: Result, refit: bool = False) -> Changes:
+    """What is known of each move from the answer. The first call may make some fits."""
+    if result._find_changes and (refit or result._changes is None):
+        result._changes = result._find_changes(refit)
+    elif refit:
+        raise InputError("This result was loaded, unpickled or copied, so it holds no rows to refit. Select again.")
+    return result._changes or {}
 
 
 #: The fields of a result, and of a step, that are saved as they are.
@@ -288,6 +378,7 @@ def to_json(result: Result) -> str:
     document["subsets"] = {
         size: picked(subset, "features", "score", "standard_error", "ties") for size, subset in result.subsets.items()
     }
+    document["changes"] = changes_of(result)
     model = result.regression
     document["inference"] = model and result._inferred()
     document["model"] = record = model and encode({"coefficients": model.coefficients}) | encode(model)

@@ -19,10 +19,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from pareback.core.arrays import Feature, FloatArray
 from pareback.core.errors import InputError, Notice, counted, listing, one_of, whole_number
 from pareback.core.provenance import DataSummary, class_counts
+from pareback.data.layouts import file_layouts
 from pareback.data.loading import load_table
 from pareback.data.table import Column, Kind, RowGroups, Table
 from pareback.objectives.cross_validated.estimators import BOOSTERS
 from pareback.objectives.cross_validated.learner import Learner
+from pareback.objectives.cross_validated.model_input import InputColumn, ModelInput
 from pareback.objectives.cross_validated.objective import CrossValidated
 from pareback.objectives.cross_validated.pitfalls import repeating_ids
 from pareback.objectives.cross_validated.problem import CrossValidatedProblem
@@ -67,6 +69,8 @@ _TREES, _BY_DISTANCE = ("forest", "boosting", *BOOSTERS), ("knn", "svm")
 _MOST_NATIVE_LEVELS = 255
 #: The most rounds of boosting, when early stopping is to say how many.
 _MOST_ROUNDS = 1000
+#: The level that stands for a gap, for CatBoost.
+_MISSING = "(missing)"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -78,8 +82,9 @@ class TableObjective(CrossValidated):
     #: The rows in use, and the name of the column for each of "target", "groups column" and the other roles.
     table: Table
     roles: dict[str, Feature]
+    #: How X was made from the table.
+    whole_input: ModelInput
     #: As given to `from_table`.
-    model: str
     missing: str
     seed: int
 
@@ -88,7 +93,7 @@ class TableObjective(CrossValidated):
     def prepare(self) -> CrossValidatedProblem:
         problem = super().prepare()
         data = replace(self.summary, hash=problem.data.hash)
-        return replace(problem, data=data, notices=self.notices + problem.notices)
+        return replace(problem, data=data, notices=self.notices + problem.notices, whole_input=self.whole_input)
 
     def _ids(self, learner: Learner) -> tuple[RowGroups | None, list[RowGroups]]:
         features = learner.rows.features
@@ -108,13 +113,8 @@ class TableObjective(CrossValidated):
         features = tuple(found[name] for name in names)
         roles = {role: found[name] for role, name in roles.items()}
         used = _usable_rows(table, features, roles, self.missing)[0]
-        X, outcome = used.to_pandas(features).set_axis(names, axis=1), used.column(found[target])
-        for name in X.select_dtypes("category"):
-            X[name] = X[name].cat.set_categories(schemas[name].levels)
-        X = _suited(X, self.model)
+        X, outcome = self.whole_input.read(used), used.column(found[target])
         y = outcome.codes_in(schemas[target].levels) if outcome.kind is Kind.CATEGORY else outcome.values
-        if self.model not in _TREES:  # Its imputer knows only the columns that had gaps.
-            X = X.fillna(self.X.select_dtypes("number").dropna(axis=1).median())
         if is_classifier(self.estimator):
             known, first = np.unique(self.table.column(target).values, return_index=True)
             if not np.isin(y, known).all():
@@ -163,8 +163,9 @@ def from_table(
     special, (labels, codes) = used.special(names), np.unique(y, return_inverse=True)
     categories = [column for column in special.values() if column.kind is Kind.CATEGORY]
     task = f"classification of {len(labels)} classes"
+    whole_input = _model_input(used, X, model)
     if model == "xgboost" and classify and labels.tolist() != list(range(len(labels))):
-        y = codes
+        y, whole_input = codes, replace(whole_input, classes=tuple(labels.tolist()))
         notices.append(Notice(f"XGBoost numbers the classes from 0, in the order {listing(labels)}."))
     return TableObjective(
         _named_estimator(model, classify, X, categories, whole_number("seed", seed), early_stopping is not None),
@@ -177,7 +178,7 @@ def from_table(
         early_stopping=early_stopping,
         table=used,
         roles=roles,
-        model=model,
+        whole_input=whole_input,
         missing=missing,
         sample_weight=_weights(used, roles.get("weights column")),
         fast=fast,
@@ -254,11 +255,25 @@ def _suited(X: Any, model: str) -> Any:
     """X with its categories as the model takes them. It may change X."""
     if model == "catboost":  # It takes a missing number, but no missing category.
         for name in X.select_dtypes("category"):
-            X[name] = X[name].astype(object).fillna("(missing)").astype(str).astype("category")
+            X[name] = X[name].astype(object).fillna(_MISSING).astype(str).astype("category")
     return X
 
 
+def _model_input(table: Table, X: Any, model: str) -> ModelInput:
+    """How other tables are made into one like X, which came from `table`."""
+    schemas, columns = table.schemas(tuple(X.columns)), []
+    # An imputer knows only the columns that had gaps.
+    medians = {} if model in _TREES else X.select_dtypes("number").dropna(axis=1).median().to_dict()
+    for at, (name, cells) in enumerate(X.items()):
+        is_filled = model == "catboost" and schemas[name].kind is Kind.CATEGORY
+        fill = _MISSING if is_filled else medians.get(name)
+        columns.append(replace(InputColumn.of(name, at, cells), schema=schemas[name], fill=fill))
+    layouts = file_layouts(table.source, table.reading)
+    return ModelInput(container="pandas", columns=tuple(columns), width=len(columns), layouts=layouts)
+
+
 def _numbered(X: Any) -> Any:
+    """Saved models hold this function by its name."""
     return X.set_axis([f"x{at}" for at in range(X.shape[1])], axis=1)
 
 

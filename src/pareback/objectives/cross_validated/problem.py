@@ -24,6 +24,7 @@ from pareback.objectives.cross_validated.estimators import final_step, library_o
 from pareback.objectives.cross_validated.evaluators.dispatch import choose_evaluator, fast_module
 from pareback.objectives.cross_validated.folds import Folds, is_random
 from pareback.objectives.cross_validated.learner import Learner, ignore_convergence
+from pareback.objectives.cross_validated.model_input import ModelInput
 from pareback.objectives.cross_validated.refitting import FoldScorer
 from pareback.objectives.cross_validated.rows import Rows, coded, parameters_on, read_classes, take_rows
 from pareback.objectives.cross_validated.samples import (
@@ -55,6 +56,8 @@ class CrossValidatedProblem(RowProblem):
     lacks_level: bool = False
     #: The column that was taken for a repeating ID, and gave the groups.
     inferred_id: Feature | None = None
+    #: How every column was read, if X was made from another table.
+    whole_input: ModelInput | None = None
 
     def evaluator(self, units: Units, context: Context) -> Evaluator:
         evaluator = choose_evaluator(self.learner, self.folds, units, context, self.settings["fast"])
@@ -89,6 +92,10 @@ class CrossValidatedProblem(RowProblem):
         if not len(positions) and not self.learner.has_constant:
             return None
         return _final_model(self.as_scored, positions, context)
+
+    def model_input(self, positions: IntArray) -> ModelInput:
+        found = self.whole_input.part(positions) if self.whole_input else ModelInput.of(self.learner.rows, positions)
+        return replace(found, has_offset=self.learner.offset_key is not None)
 
     def fitted(self, positions: IntArray) -> Any:
         """The model that is scored, on all the rows."""

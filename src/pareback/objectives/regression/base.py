@@ -98,6 +98,11 @@ class RegressionBase(Problem):
     def evaluator(self, units: Units, context: Context) -> Evaluator:
         return self.backend.evaluator(units, context, self.criterion.name, self.test)
 
+    def tester(self, units: Units) -> Evaluator:
+        rows = self.rows()
+        usual = "wald" if rows and (rows.is_robust or rows.imputations > 1) else self.recipe.family.tests[0]
+        return self.backend.evaluator(units, Context(), "pvalue", self.test or usual)
+
     def rules(self, units: Units) -> RegressionRules | None:
         if not self.conditions.in_force:
             return None

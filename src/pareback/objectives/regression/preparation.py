@@ -9,6 +9,7 @@ import numpy as np
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.provenance import DataSummary, class_counts, fingerprint
+from pareback.data.layouts import file_layouts
 from pareback.data.leaks import leak_notices
 from pareback.data.loading import is_list_of_tables, load_stacked, load_table
 from pareback.data.options import as_tuple
@@ -23,7 +24,7 @@ from pareback.objectives.regression.imputations import arranged, first_of, unpoo
 from pareback.objectives.regression.options import RegressionOptions
 from pareback.objectives.regression.problem import RegressionProblem
 from pareback.objectives.regression.random_effects import with_random_effects
-from pareback.objectives.regression.recipe import Recipe, file_layouts
+from pareback.objectives.regression.recipe import Recipe
 from pareback.objectives.regression.response import Response
 from pareback.objectives.regression.rows import choose_rows, with_indicators
 from pareback.objectives.regression.specification import ROLES, Roles, column_beside, main_effects

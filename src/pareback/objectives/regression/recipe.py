@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, listing
+from pareback.data.layouts import Layouts, with_layout
 from pareback.data.loading import load_table
 from pareback.data.table import Table
 from pareback.objectives.regression.families.registry import family_of
@@ -47,7 +45,7 @@ class Recipe:
     stratum_levels: tuple[tuple[int, ...], ...] = ()
     random: tuple[RandomTerm, ...] = ()
     #: The options that the fitted file needed to be read, by its ending.
-    layouts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    layouts: Layouts = field(default_factory=dict)
 
     @property
     def family(self) -> Family:
@@ -72,17 +70,8 @@ class Recipe:
         """How to read new rows, so that the columns of the terms and of `others` mean what they did in fitting."""
         schemas = {name: schema for variable in others for name, schema in variable.schemas.items()}
         optional = {name: schema for term in self.random for name, schema in term.schemas.items()}
-        options = given | {"schemas": optional | self.coding.schemas | schemas}
-        if isinstance(data, str | os.PathLike) and (layout := self.layouts.get(Path(data).suffix.lower())):
-            from pareback.data.streaming import read_batches
-
-            # The fitted file's layout applies to one in which it finds the columns.
-            with suppress(InputError):
-                for table in read_batches(data, **layout | options):
-                    for name in self.coding.schemas | schemas:
-                        table.find(name)
-                    return layout | options
-        return options
+        needed = self.coding.schemas | schemas
+        return with_layout(self.layouts, data, given | {"schemas": optional | needed}, needed)
 
     def read(self, data: Any, others: Sequence[Variable] = (), **given: Any) -> Table:
         table = load_table(data, **self.options(data, others, given))
@@ -111,10 +100,3 @@ class Recipe:
 
     def part(self, positions: IntArray) -> Recipe:
         return replace(self, coding=self.coding.part(positions))
-
-
-def file_layouts(path: Path | None, reading: Any) -> dict[str, dict[str, Any]]:
-    """For `Recipe.layouts`. `reading` has the options as attributes."""
-    names = ("sheet", "header", "separator", "encoding")
-    given = {name: value for name in names if (value := getattr(reading, name)) is not None}
-    return {path.suffix.lower(): given} if path and given else {}

@@ -19,6 +19,7 @@ from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, Notice
 from pareback.core.provenance import fingerprint
 from pareback.data.column import Kind
+from pareback.data.layouts import file_layouts
 from pareback.data.limits import check_memory
 from pareback.data.options import Reading, as_tuple
 from pareback.data.readers.delimited import Retyped
@@ -36,7 +37,6 @@ from pareback.objectives.regression.formula.terms import Coding, Term, Variable
 from pareback.objectives.regression.options import RegressionOptions
 from pareback.objectives.regression.preparation import prepare_in_memory
 from pareback.objectives.regression.problem import RegressionProblem
-from pareback.objectives.regression.recipe import file_layouts
 from pareback.objectives.regression.rows import Omissions, contrast_of_means, screen_rows
 from pareback.objectives.regression.specification import ROLES, Roles
 
