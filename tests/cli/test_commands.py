@@ -354,3 +354,14 @@ def test_groups_from_a_file_keep_their_codes_apart(model):
     pd.DataFrame({"code": codes, "x": [at % 7 for at in range(40)], "y": range(40)}).to_csv("a.csv", index=False)
     run("select", "a.csv", "--target", "y", "--groups", "code", "--output", "out.csv", *model)
     assert pd.read_csv("out.csv", dtype=str)["code"].tolist() == codes
+
+
+def test_the_flags_for_strata_and_for_independent_rows():
+    data = pd.read_csv(DIABETES)[["bmi", "bp", "sex", "progression"]]
+    data.assign(patient_id=data.index // 2).to_csv("visits.csv", index=False)
+    command = ["select", "visits.csv", "--target", "progression"]
+    assert "--no-groups" in run(*command).stderr
+    assert answer(*command, "--no-groups")["settings"]["objective"]["groups"] is False
+    assert "do not go together" in run(*command, "--no-groups", "--groups", "patient_id", code=2).stderr
+    survey = answer(*command, "--sampling-weights", "bp", "--sampling-strata", "sex")
+    assert survey["settings"]["objective"]["sampling_strata"] == ["sex"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import KFold
 
 import pareback as pb
@@ -93,6 +93,34 @@ def priced(log, prices, subset):
     return sum(prices[name] for name in subset)
 
 
+class Leaning(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        self.classes_, self.line_ = np.unique(y), Shrunk().fit(X, y)
+        return self
+
+    def decision_function(self, X):
+        return self.line_.predict(X) - 0.5
+
+    def predict(self, X):
+        return self.classes_[(self.decision_function(X) > 0) * 1]
+
+
+def rare_class():
+    data = table()
+    return pb.CrossValidated(Leaning(), data[["age", "bmi", "bp", "hdl"]], (data["progression"] > 280) * 1, cv=3)
+
+
+def with_an_id(name, dtype):
+    data = table()
+    X = data[["age", "bmi", "bp"]].assign(**{name: pd.Series(np.arange(len(data)) % 20, dtype=dtype)})
+    return pb.CrossValidated(Shrunk(), X, data["progression"], cv=3)
+
+
+def many_refitted():
+    numbers = np.random.RandomState(0).randint(-99, 99, size=(80, 21)).astype(float)
+    return pb.CrossValidated(Shrunk(), numbers, numbers[:, :3].sum(axis=1) + np.arange(80) % 50, cv=2)
+
+
 #: For each kind: the call, the options that cut it short when it was stored, and those that finish it.
 CHECKPOINTS = {
     "refitting": (lambda **given: pb.select(refitted(), **given), {"size": 3}, {"size": 1}),
@@ -119,6 +147,15 @@ CHECKPOINTS = {
     "regression": (lambda **given: pb.select(regression(), **given), {"size": 8}, {"size": 3}),
     "recursive": (lambda **given: pb.select(refitted(), "recursive", **given), {"max_evaluations": 2}, {"size": 1}),
     "assessment": (lambda **given: pb.assess(refitted(), size=3, outer=3, **given), {"repeats": 1}, {"repeats": 2}),
+    # The defaults of these calls changed after release 0.2.0.
+    "rare-class": (lambda **given: pb.select(rare_class(), **given), {"size": 3}, {"size": 1}),
+    "declared-id": (lambda **given: pb.select(with_an_id("store_id", "category"), **given), {"size": 3}, {"size": 1}),
+    "subject": (lambda **given: pb.select(with_an_id("Subject", int), **given), {"size": 3}, {"size": 1}),
+    "many-refitted": (
+        lambda **given: pb.stability(many_refitted(), size=19, **given),
+        {"resamples": 2},
+        {"resamples": 3},
+    ),
 }
 
 

@@ -138,7 +138,7 @@ def test_what_cannot_predict_says_why():
     assert not done.stdout
     assert "Cannot read standard input" in run("-", text="", code=2).stderr
     pb.select("a + b").save("result.json")
-    assert "not of a regression" in run("-", code=2).stderr
+    assert "holds no model" in run("-", code=2).stderr
 
 
 @pytest.mark.parametrize(("column", "value"), [("x", "withheld"), ("region", "Mars")])

@@ -78,9 +78,9 @@ def test_those_that_left_last_rank_first(model):
     assert "pvalue" not in ranking
 
 
-@pytest.mark.parametrize("options", [{"method": "forward", "size": 1}, {"method": "recursive"}, {"lazy": True}])
+@pytest.mark.parametrize("options", [{"method": "recursive"}, {"lazy": True}])
 def test_costly_refits_are_made_only_on_request_and_told_from_guesses(options, capsys, tmp_path):
-    result = pb.select(pb.CrossValidated(Shrunk(), X, Y, cv=3), **{"size": 3} | options)
+    result = pb.select(pb.CrossValidated(Shrunk(), X, Y, cv=3), size=3, **options)
     truth, _ = true_changes(result, Shrunk()), result.drops
     capsys.readouterr()
     ranking = result.ranking()
@@ -96,6 +96,20 @@ def test_costly_refits_are_made_only_on_request_and_told_from_guesses(options, c
     assert set(refitted.basis) == {"exact"}
     assert refitted.change.to_dict() == pytest.approx(truth.to_dict())
     assert pickle.loads(pickle.dumps(result)).ranking().equals(refitted)
+
+
+def test_saving_makes_no_fits_that_would_rival_the_search(capsys, tmp_path):
+    result = pb.select(
+        pb.CrossValidated(Shrunk(), np.column_stack([X, rng.normal(size=(200, 20))]), Y, cv=2), "forward", size=1
+    )
+    capsys.readouterr()
+    result.save(tmp_path / "result.json")
+    assert not capsys.readouterr().out
+    others = result.ranking()[1:]
+    assert (set(others["rank"][others.basis == "unknown"]), "exact" in set(others.basis)) == (
+        {others["rank"].max()},
+        False,
+    )
 
 
 def test_a_function_is_never_called_again():

@@ -175,6 +175,8 @@ REGRESSION = [
     name_list("--offset", "Columns that enter with a coefficient of 1."),
     Option(["--frequency-weights"], metavar="COLUMN", help="How many observations each row stands for."),
     Option(["--sampling-weights"], metavar="COLUMN", help="Survey weights, which give design-based errors."),
+    name_list("--sampling-strata", "For a survey: the columns of its strata."),
+    Option(["--no-groups"], is_flag=True, default=None, help="The rows are independent, though an ID repeats."),
     Option(["--imputation"], metavar="COLUMN", help="Numbers the stacked imputed data sets."),
     Option(
         ["--inference"], is_flag=True, default=None, help="Allow for the selection in p-values, even if it is slow."

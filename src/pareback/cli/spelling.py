@@ -30,6 +30,8 @@ def as_flags(message: str, names: Container[object] = ()) -> str:
         if option is None or match[0] in names or match[0] in typed:
             return match[0]
         value = match["value"]
+        if value == "False" and (opposite := options.get(f"no_{option.name}")):
+            return opposite.opts[0]
         if option.is_flag and value in ("True", "False"):
             return option.opts[0] if value == "True" else next(iter(option.secondary_opts), f"no {option.opts[0]}")
         return option.opts[0] if value is None else f"{option.opts[0]} {_for_shell(value)}"

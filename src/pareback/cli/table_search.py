@@ -93,6 +93,8 @@ def _check(flags: dict[str, Any], later: str | None) -> None:
         refuse(ESTIMATOR, "is for a cross-validated estimator. Name one with --model")
     if flags["target"] is None and flags["formula"] is None:
         raise InputError("Name the column to explain with --target.")
+    if flags["no_groups"] and flags["groups"] is not None:
+        raise InputError("--groups and --no-groups do not go together.")
     checks = {name: flags[name] not in (None, False) for name in ("stability", "validate")}
     checks["assess"] = flags["assess"] or later is not None
     for setting, needed in (("subsample", "stability"), ("outer", "assess"), ("repeats", "assess")):
@@ -111,7 +113,10 @@ def _objective(path: str, table: Table | None, flags: dict[str, Any]) -> Any:
         return from_table(table, **given(flags, COLUMNS, ESTIMATOR), seed=flags["seed"])
     from pareback.objectives.regression.objective import Regression
 
-    return Regression(table or path, **given(flags, COLUMNS, REGRESSION, READING))
+    options = given(flags, COLUMNS, REGRESSION, READING)
+    if options.pop("no_groups", False):
+        options["groups"] = False
+    return Regression(table or path, **options)
 
 
 def _reduced_columns(table: Table, result: Result, flags: dict[str, Any]) -> list[Feature]:

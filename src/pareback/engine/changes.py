@@ -10,12 +10,17 @@ from pareback.core.protocol import ADD, DROP, EVERY, Evaluator, Scan, Status
 from pareback.core.trace import Node
 from pareback.engine.context import Context
 from pareback.engine.run import Run
-from pareback.results.ranking import Change, Changes
+from pareback.results.ranking import Basis, Change, Changes
 from pareback.results.steps import MANY
 
-#: Subsets are refitted unasked only if they are at most this share of those that the search considered.
-_AFFORDABLE = 1 / 3
-_BASES = {Status.EXACT: "exact", Status.BOUND: "bound", Status.ESTIMATE: "estimate", Status.STALE: "unknown"}
+#: Subsets are refitted unasked only if they are few, or at most this share of those that the search considered.
+_FEW, _AFFORDABLE = 20, 1 / 3
+_BASES: dict[int, Basis] = {
+    Status.EXACT: "exact",
+    Status.BOUND: "bound",
+    Status.ESTIMATE: "estimate",
+    Status.STALE: "unknown",
+}
 
 
 def changes_from(run: Run, chosen: Node, rescores: bool, refit: bool) -> Changes:
@@ -73,10 +78,10 @@ class _ChangeTable:
         """The moves to score unasked. `Result.drops` and the model's tests cover single features that could leave."""
         space, mask = self._run.space, self._chosen.mask
         is_group = np.bincount(space.units.of_feature, minlength=len(mask)) > 1
-        wanted = self.movable() & (~mask | space.kept | is_group)
+        wanted: BoolArray = self.movable() & (~mask | space.kept | is_group)
         if self._run.is_generic:
             wanted &= self.status != Status.EXACT
-            return wanted & (wanted.sum() <= _AFFORDABLE * self._run.budget.spent)
+            return wanted if wanted.sum() <= max(_FEW, _AFFORDABLE * self._run.budget.spent) else np.zeros_like(wanted)
         if self._prunes or (self.status == Status.BOUND).any():
             # Bounds made the search quick, and scoring very many adds without them could take longer than it did.
             adds = np.flatnonzero(wanted & ~mask)
@@ -89,13 +94,13 @@ class _ChangeTable:
 
     def test(self, tester: Evaluator, wanted: BoolArray) -> None:
         for units, scan in self._scans(tester, wanted):
-            self.log_p[units] = np.where(_status(scan) == Status.EXACT, scan.log_p, np.nan)  # type: ignore[arg-type]
+            self._enter_tests(units, scan)
 
     def by_name(self) -> Changes:
         scores, names = self._run.criterion.sign * self.rise + 0.0, self._run.space.units.names
         rows = zip(names, scores.tolist(), self.status.tolist(), np.exp(self.log_p).tolist(), strict=True)
         return {
-            name: Change(score, _BASES[status], pvalue)  # type: ignore[arg-type]
+            name: Change(score, _BASES[status], pvalue)
             for name, score, status, pvalue in rows
             if status != Status.STALE or pvalue == pvalue
         }
@@ -112,8 +117,12 @@ class _ChangeTable:
         status, rise = _status(scan), scan.loss - self._chosen.loss
         new = (status != Status.STALE) & ~np.isnan(rise) & (self.status[units] != Status.EXACT)
         self.rise[units[new]], self.status[units[new]] = rise[new], status[new]
+        self._enter_tests(units, scan)
+
+    def _enter_tests(self, units: IntArray, scan: Scan) -> None:
         if scan.log_p is not None:
-            self.log_p[units[status == Status.EXACT]] = scan.log_p[status == Status.EXACT]
+            exact = _status(scan) == Status.EXACT
+            self.log_p[units[exact]] = scan.log_p[exact]
 
 
 def _status(scan: Scan) -> np.typing.NDArray[np.int8]:

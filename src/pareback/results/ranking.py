@@ -6,13 +6,15 @@ from typing import Any, Literal, NamedTuple, Protocol
 from pareback.core.arrays import Feature
 from pareback.results.steps import CandidateScores, Step
 
+Basis = Literal["exact", "bound", "estimate", "unknown"]
+
 
 class Change(NamedTuple):
     """What one move from the answer would do."""
 
     #: The score after it, less the answer's.
     score: float = math.nan
-    basis: Literal["exact", "bound", "estimate", "unknown"] = "unknown"
+    basis: Basis = "unknown"
     pvalue: float = math.nan
 
 
@@ -35,11 +37,15 @@ class Path(Protocol):
 def with_survey(changes: Changes, survey: CandidateScores, score: float) -> Changes:
     """`changes`, with what a scan from the answer, whose score is `score`, knows better."""
     known = dict(changes)
-    kinds = {"estimate": survey.estimates, "bound": survey.bounds, "exact": survey.scores}
+    kinds: dict[Basis, dict[Feature, float]] = {
+        "estimate": survey.estimates,
+        "bound": survey.bounds,
+        "exact": survey.scores,
+    }
     for basis, scores in kinds.items():
         for name, after in scores.items():
             if (change := known.get(name, Change())).basis != "exact":
-                known[name] = change._replace(score=after - score, basis=basis)  # type: ignore[arg-type]
+                known[name] = change._replace(score=after - score, basis=basis)
     return with_pvalues(known, survey.pvalues)
 
 

@@ -12,6 +12,8 @@ from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import pareback as pb
+from pareback.data.loading import load_table
+from pareback.objectives.cross_validated.presets import from_table
 
 rng = np.random.default_rng(0)
 PATIENT = rng.permutation(np.repeat(np.arange(60), 5))
@@ -61,7 +63,7 @@ def test_a_declared_category_scores_alike_under_any_name():
     X = VISITS.astype({"patient_id": "category"})
     with pytest.warns(pb.SelectionWarning, match="both sides"):
         named = pb.select(pb.CrossValidated(TREE, X, OUTCOME))
-    assert named.score == pb.select(pb.CrossValidated(TREE, X.set_axis(["x", "patient"], axis=1), OUTCOME)).score > 0.9
+    assert named.score == pb.select(pb.CrossValidated(TREE, X.set_axis(["x", "ward"], axis=1), OUTCOME)).score > 0.9
 
 
 def test_another_id_still_gives_the_groups():
@@ -74,3 +76,10 @@ def test_another_id_still_gives_the_groups():
 def test_the_selector_splits_an_id_and_warns():
     with pytest.warns(pb.SelectionWarning, match="'patient_id' looks like an ID"):
         assert pb.SequentialFeatureSelector(TREE).fit(VISITS, OUTCOME).result_.score > 0.9
+
+
+@pytest.mark.parametrize(("dtype", "reading"), [("category", {}), (int, {"categorical": "patient_id"})])
+def test_a_declared_category_is_a_feature_of_a_preset(dtype, reading):
+    table = load_table(VISITS.astype({"patient_id": dtype}).assign(y=OUTCOME), **reading)
+    with pytest.warns(pb.SelectionWarning, match="both sides of the folds"):
+        assert "patient_id" in pb.select(from_table(table, "y", "ridge")).selected

@@ -19,6 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from pareback.core.arrays import Feature, FloatArray
 from pareback.core.errors import InputError, Notice, counted, listing, one_of, whole_number
 from pareback.core.provenance import DataSummary, class_counts
+from pareback.data.eligibility import REPEATING_ID, id_names, is_subject_name
 from pareback.data.layouts import file_layouts
 from pareback.data.loading import load_table
 from pareback.data.table import Column, Kind, RowGroups, Table
@@ -93,6 +94,10 @@ class TableObjective(CrossValidated):
     def prepare(self) -> CrossValidatedProblem:
         problem = super().prepare()
         data = replace(self.summary, hash=problem.data.hash)
+        # Release 0.2.0 left out an ID that its file declares a category, and kept a column such as Subject.
+        is_declared = any(self.table.column(name).stored_as_category for name in id_names(problem.features))
+        if is_declared or any(map(is_subject_name, data.left_out)):
+            problem.newer_defaults |= {"features", "estimator", "data", "settings", "folds"}
         return replace(problem, data=data, notices=self.notices + problem.notices, whole_input=self.whole_input)
 
     def _ids(self, learner: Learner) -> tuple[RowGroups | None, list[RowGroups]]:
@@ -155,7 +160,7 @@ def from_table(
         raise InputError("Folds keep either groups whole or time in order. Give `groups` or `time`, not both.")
     given = {"target": target, "groups column": groups, "time column": time, "weights column": weights}
     roles = {role: table.find(name, role) for role, name in given.items() if name is not None}
-    names, left_out = table.candidates(features, exclude, roles.values())
+    names, left_out = _candidates(table, features, exclude, roles.values())
     used, notices = _usable_rows(table, names, roles, missing)
     columns = {role: used.column(name) for role, name in roles.items()}
     y, classify = _read_target(columns["target"], model)
@@ -193,6 +198,14 @@ def from_table(
         ),
         notices=table.notices + notices,
     )
+
+
+def _candidates(table: Table, *options: Any) -> tuple[tuple[Feature, ...], dict[Feature, str]]:
+    """`Table.candidates`, but a repeating ID is a feature if its file declares it a category."""
+    names, left_out = table.candidates(*options)
+    declared = {name for name, why in left_out.items() if why == REPEATING_ID and table.column(name).stored_as_category}
+    features = declared.union(names)
+    return tuple(filter(features.__contains__, table.names)), {k: v for k, v in left_out.items() if k not in declared}
 
 
 def _usable_rows(
