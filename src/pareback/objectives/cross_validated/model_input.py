@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pareback.core.arrays import Feature, IntArray
+from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, Notice, SelectionWarning
 from pareback.core.text import shortened
 from pareback.data.column import DAYS, Column, ColumnSchema, Kind, label_of
@@ -89,13 +89,13 @@ class InputColumn:
         if column.kind is Kind.CATEGORY:
             return self._categories(column, table.notices) if self.is_categorical else self._labels(column)
         numbers, dtype = pd.Series(column.values), pd.api.types.pandas_dtype(self.dtype)
-        if self.fill is not None and column.missing.any():
-            table.notices.append(Notice(f"{name!r} had no gaps in fitting. Its median stands in for them.", True))
+        if self.fill is not None:
+            unread = table.rejected[name].rows if name in table.rejected else False
+            if (column.missing > unread).any():
+                table.notices.append(Notice(f"{name!r} had no gaps in fitting. Its median stands in for them.", True))
             numbers = numbers.fillna(self.fill)
         if dtype.kind in "Mm":
-            spans = pd.to_timedelta((numbers * 86_400e6).round(), unit="us")  # A float holds days to the microsecond.
-            zoned = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
-            return (spans if dtype.kind == "m" else pd.Timestamp(0, tz=zoned and "UTC", unit="s") + spans).astype(dtype)
+            return _times(column.values, dtype)
         with suppress(TypeError, ValueError):  # Integers stay floats if one is missing, or is not whole.
             cast = numbers.astype(dtype)
             if dtype.kind == "f" or np.array_equal(cast.to_numpy(float, na_value=np.nan), numbers, equal_nan=True):
@@ -116,6 +116,14 @@ class InputColumn:
         """A new level is passed on as text, for the estimator's own encoder to judge."""
         known = [*self.levels, *column.levels[len(self.levels) :], None if self.gaps_are_none else np.nan]
         return pd.Series(np.array(known, dtype=object)[column.values], dtype=self.dtype)
+
+
+def _times(days: FloatArray, dtype: Any) -> Any:
+    """Days as durations, or as moments since 1970. A float holds them to the microsecond for 2¹⁵ days."""
+    micros = np.where(abs(days) < 2**15, np.round(days * 86_400e6), 1000 * np.round(days * 86_400e3))
+    times = pd.Series(micros.astype(f"{dtype.kind}8[us]"))
+    is_zoned = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) is not None
+    return (times.dt.tz_localize("UTC") if is_zoned else times).astype(dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
