@@ -27,7 +27,7 @@ SEARCHES = {
 }
 
 
-def graded_signals(n, p, family="gaussian", correlation=0.5, seed=0, factors=0, clusters=0):
+def graded_signals(n, p, family="gaussian", correlation=0.5, seed=0, factors=0, clusters=0, intercept=0):
     """A table, the options that describe it, and each true slope. Neighbouring columns correlate as given.
 
     `factors` adds so many columns of four levels, of which only the first has an effect. With `clusters`, the rows fall
@@ -39,12 +39,12 @@ def graded_signals(n, p, family="gaussian", correlation=0.5, seed=0, factors=0, 
         X[:, column] = correlation * X[:, column - 1] + np.sqrt(1 - correlation**2) * X[:, column]
     unit, slopes = STRENGTH[family] / np.sqrt(n), np.zeros(p)
     slopes[np.linspace(0, p - 1, len(SIGNALS)).astype(int)] = SIGNALS * unit
-    options, others, eta = {"target": "y", "family": family}, {}, np.zeros(n)
+    options, others, eta = {"target": "y", "family": family}, {}, np.full(n, float(intercept))
     truth = {f"x{column}": slope for column, slope in enumerate(slopes)}
     if clusters:
         others["g"] = g = rng.choice(clusters, n, p=(sizes := rng.lognormal(0, 1, clusters)) / sizes.sum())
         X[:, 1::3] = rng.standard_normal((clusters, p))[g, 1::3]
-        options["groups"], eta = "g", 0.5 * rng.standard_normal(clusters)[g]
+        options["groups"], eta = "g", eta + 0.5 * rng.standard_normal(clusters)[g]
     for factor in range(factors):
         codes, effects = rng.integers(4, size=n), np.array([0, 3, 6, 9]) * unit * (factor == 0)
         others[f"f{factor}"], eta = np.array(list("abcd"))[codes], eta + effects[codes]
@@ -81,7 +81,7 @@ def simulate(work):
     return pd.concat(Parallel(-1)(delayed(work)(seed) for seed in range(TABLES)))
 
 
-def row(search, n, p, family, correlation, **more):
+def row(search, n, p, family, correlation, has_target=True, **more):
     """Yields the row's check, and returns its coefficients."""
     shape = {"n": n, "p": p, "family": family, "correlation": correlation} | more
     found = simulate(partial(one_table, search=search, shape=shape))
@@ -92,13 +92,12 @@ def row(search, n, p, family, correlation, **more):
     claimed, plain = (noise.term_pvalue < 0.05).mean(), (noise.plain_term < 0.05).mean()
     covered = ((found.low <= found.true) & (found.true <= found.high)).mean()
     infinite = int((~np.isfinite(found.high - found.low)).sum())
-    kind = "".join(f", {count} {name}" for name, count in more.items())
+    kind = "".join(f", {name} {count}" for name, count in more.items())
     yield Check(
         f"{family}, {search}, {n} × {p}, correlation {correlation}{kind}",
         f"{claimed:.1%} of {len(noise):,} noise terms (plain {plain:.0%}); coverage {covered:.1%}; "
         f"width {found.width.median():.2f}; {infinite} infinite",
-        "7.5%; 93%; 0",
-        bool(claimed <= 0.075 and covered >= 0.93 and not infinite),
+        *(("7.5%; 93%; 0", bool(claimed <= 0.075 and covered >= 0.93 and not infinite)) if has_target else ()),
     )
     return found
 
@@ -142,6 +141,12 @@ def clustered():
     yield from row("backward by p-values", 600, 18, "gaussian", 0.5, clusters=40)
 
 
+def limits():
+    """Where the full model's estimates are far from normal."""
+    yield from row("backward by AIC", 96, 12, "binomial", 0.5, has_target=False)
+    yield from row("backward by AIC", 600, 12, "binomial", 0.5, has_target=False, intercept=-3.5)
+
+
 def on_wide_table(seed):
     frame, options, truth = graded_signals(150, 400, seed=seed)
     with warnings.catch_warnings(action="ignore"):
@@ -167,4 +172,4 @@ def seconds():
             yield Check(f"inference, {family}, {n:,} × {p}", measured, f"{most} s", bool(np.median(times) <= most))
 
 
-CASES = [power, gaussian, likelihoods, clustered, wide, seconds]
+CASES = [power, gaussian, likelihoods, clustered, limits, wide, seconds]

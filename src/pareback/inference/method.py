@@ -24,7 +24,8 @@ from pareback.selection import inputs_of
 MOST_REPLAYED, MOST_SPLIT = 300_000, 20_000_000
 #: So many of the rows times the squared slopes, in the fit of a full model, count as one of those.
 _FIT_PER_REPLAYED = 50_000
-#: The full model's estimates are close enough to normal with so many rows for each, unless it is gaussian.
+#: The full model's estimates are close enough to normal with so many rows for each (for Cox, events), unless it is
+#: gaussian. With five, 12% of selected noise was significant.
 _ROWS_EACH = 8
 
 _COSTLY = Inference(
@@ -50,7 +51,7 @@ def _infer(result: Result, asked: bool) -> Inference:
     selected, (n, penalties) = Units(result.features).mask(result.selected, "selected"), problem.counts()
     count, is_gaussian = penalties.candidates * penalties.equations, problem.recipe.family.least_squares
     work = result.n_evaluations * len(result.model.table) + (not is_gaussian) * n * count**2 / _FIT_PER_REPLAYED
-    may_replay = problem.fits_all and (is_gaussian or count == 1 or n >= _ROWS_EACH * count)
+    may_replay = problem.fits_all and (is_gaussian or count == 1 or penalties.n >= _ROWS_EACH * count)
     if may_replay and work > MOST_REPLAYED and not asked:
         return _COSTLY
     final = Slopes(problem, selected.nonzero()[0])
