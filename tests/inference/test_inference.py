@@ -124,6 +124,16 @@ def test_wide_data_is_split():
     assert "chance of any false claim" in " ".join(str(result).split())
 
 
+def test_few_rows_are_split_unless_their_counts_are_large():
+    frame, rng = table(10, 36), np.random.default_rng(0)
+    counts = select(frame.assign(y=rng.poisson(100 * np.exp(0.2 * frame.x0))), family="poisson")
+    assert counts.inference().attrs["method"] == "replay"
+    frame["y"] = (2 * frame.x0 + rng.logistic(size=36) > 0) * 1
+    found = select(frame, exposure="x4").inference()
+    assert found.attrs["method"] == "splitting"
+    assert found.pvalue["x4"] == pytest.approx(full_model(frame).summary().pvalue["x4"])
+
+
 def test_a_term_that_separates_is_tested_and_has_no_estimate():
     frame = table(9, 200, (1, 0)).assign(y=lambda each: (each.y > 0) * 1)
     result = select(frame.assign(marker=frame.y * (np.arange(200) < 90)))

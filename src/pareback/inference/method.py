@@ -28,6 +28,7 @@ _FIT_PER_REPLAYED = 50_000
 #: gaussian. With five, 12% of selected noise was significant.
 _ROWS_EACH = 8
 
+_TOO_FEW = "has too few rows"
 _COSTLY = Inference(
     notes=("P-values that allow for the selection would take some time, so none are shown.",), postponed=True
 )
@@ -51,30 +52,43 @@ def _infer(result: Result, asked: bool) -> Inference:
     selected, (n, penalties) = Units(result.features).mask(result.selected, "selected"), problem.counts()
     count, is_gaussian = penalties.candidates * penalties.equations, problem.recipe.family.least_squares
     work = result.n_evaluations * len(result.model.table) + (not is_gaussian) * n * count**2 / _FIT_PER_REPLAYED
-    may_replay = problem.fits_all and (is_gaussian or count == 1 or penalties.n >= _ROWS_EACH * count)
-    if may_replay and work > MOST_REPLAYED and not asked:
+    if problem.fits_all and work > MOST_REPLAYED and not asked:
         return _COSTLY
     final = Slopes(problem, selected.nonzero()[0])
-    if not len(final.values):
-        return Inference(method="replay" if may_replay else "splitting")
-    full = Slopes(problem, np.arange(len(selected))) if may_replay else None
-    if full is None or (obstacle := _obstacle(full)):
+    if not (terms := np.unique(final.owner).tolist()):
+        return Inference(method="replay")
+    full = Slopes(problem, np.arange(len(selected))) if problem.fits_all else None
+    obstacle, replayed = _obstacle(full), terms
+    if full is None or obstacle:
+        replayed = []
+    elif not is_gaussian and max(penalties.n, _information(full)) < _ROWS_EACH * len(full.values):
+        # A kept term needs no replay, and gets the full model's ordinary figures as ever.
+        obstacle, replayed = _TOO_FEW, [term for term in terms if result.features[term] in result.kept]
+    found, kind, notes = dict[int, TermFigures](), "replay", []
+    if replayed != terms:
         if result.n_evaluations * (result.n_rows or 0) > MOST_SPLIT and not asked:
             return _COSTLY
-        why = f"That is because the model with every feature {obstacle if full else 'has too few rows'}."
-        return _record(
-            result, final, by_splitting(Selection.of(result, 0, {"checkpoint": None}), final), "splitting", why
-        )
-    terms = np.unique(final.owner).tolist()
-    with Resources(Options(progress=options.progress, n_jobs=1)) as resources, threads_for(count**3):
-        conditional = Conditional(problem, Replay(problem, search, options, full, final), full, final, selected)
-        found = dict(zip(terms, resources.map(Conditional.of, conditional, terms, name="inference"), strict=True))
-    spread = f"They allow for overdispersion too, by a factor of {full.final.pearson:.3g}." if full.is_quasi else ""
-    return _record(result, final, found, "replay", spread)
+        found, kind = by_splitting(Selection.of(result, 0, {"checkpoint": None}), final), "splitting"
+        notes = [f"That is because the model with every feature {obstacle}."]
+        notes += ["Kept terms have its ordinary figures."] if replayed else []
+    if full and replayed:
+        with Resources(Options(progress=options.progress, n_jobs=1)) as resources, threads_for(count**3):
+            conditional = Conditional(problem, Replay(problem, search, options, full, final), full, final, selected)
+            found |= zip(replayed, resources.map(Conditional.of, conditional, replayed, name="inference"), strict=True)
+        notes += [f"They allow for overdispersion, by a factor of {full.final.pearson:.3g}."] if full.is_quasi else []
+    return _record(result, final, found, kind, notes)
 
 
-def _obstacle(full: Slopes) -> str | None:
+def _information(full: Slopes) -> float:
+    """How many rows of unit variance would tell as much of a typical slope. A row of large counts is worth many."""
+    spreads = np.tile(full.final.spreads(), len(full.fit.coefficients))[full.numbers]
+    return float(np.median(np.square(full.root / spreads).sum(axis=0))) / full.fit.dispersion
+
+
+def _obstacle(full: Slopes | None) -> str | None:
     """What is wrong with the model with every feature, as the end of a sentence."""
+    if full is None:
+        return _TOO_FEW
     fit = full.fit
     if fit.separated or not fit.converged:
         return "separates the outcomes" if fit.separated else "does not converge"
@@ -83,7 +97,7 @@ def _obstacle(full: Slopes) -> str | None:
     return None
 
 
-def _record(result: Result, final: Slopes, found: dict[int, TermFigures], method: str, note: str) -> Inference:
+def _record(result: Result, final: Slopes, found: dict[int, TermFigures], method: str, notes: list[str]) -> Inference:
     """Put the figures in the order of the model's table, whose rows with an estimate are the slopes of `final`."""
     names = [row.name for row in result.model.table if row.feature is not None and row.estimate == row.estimate]
     slopes, features = {term: iter(each.slopes) for term, each in found.items()}, result.features
@@ -98,5 +112,5 @@ def _record(result: Result, final: Slopes, found: dict[int, TermFigures], method
             for term, each in found.items()
             if each.stand_ins
         },
-        notes=tuple(filter(None, (note, *(each.note for each in found.values())))),
+        notes=(*notes, *(each.note for each in found.values() if each.note)),
     )
