@@ -31,6 +31,8 @@ from pareback.results.columns import as_matrix, check_width, is_array
 
 #: Text with more distinct values than this, and than half its rows, is free text or an ID and has no levels to keep.
 _FEW_LEVELS = 20
+#: A float holds any smaller integer exactly.
+_EXACT = 2**53
 _NUMBERS = ColumnSchema()
 
 
@@ -67,7 +69,9 @@ class InputColumn:
         if dtype.kind in "biuf":
             # Reading refuses an infinity, and rounds a long integer.
             sizes = np.abs(cells.to_numpy(dtype=float, na_value=np.nan))
-            return replace(column, schema=None) if (sizes >= (np.inf if dtype.kind == "f" else 2**53)).any() else column
+            return (
+                replace(column, schema=None) if (sizes >= (np.inf if dtype.kind == "f" else _EXACT)).any() else column
+            )
         if dtype.kind in "Mm":
             return replace(column, schema=ColumnSchema(Kind.DATE) if dtype.kind == "M" else ColumnSchema(unit=DAYS))
         gaps = cells.isna()
@@ -148,6 +152,11 @@ class ModelInput:
         if sparse.issparse(X) or (not is_table(X) and rows.numbers is not None):
             columns = tuple(InputColumn(at, at, at, str(X.dtype)) for at in places)
             return cls(container="sparse" if sparse.issparse(X) else "array", columns=columns, width=width)
+        if isinstance(X, pd.DataFrame) and rows.numbers is not None and (abs(rows.numbers[:, places]) < _EXACT).all():
+            # Looking at each pandas column in turn would take a tenth of a small search's time.
+            labels, dtypes = X.columns.tolist(), X.dtypes.tolist()
+            columns = tuple(InputColumn(rows.features[at], at, labels[at], str(dtypes[at])) for at in places)
+            return cls(container="pandas", columns=columns, width=width)
         whole, taken = cls(container="pandas", columns=(), width=width), take_columns(X, positions)
         if not is_table(X):
             whole, taken = replace(whole, container="array"), pd.DataFrame(taken, columns=places).infer_objects()
