@@ -122,9 +122,9 @@ def combinations(labels: list[Any]) -> IntArray:
     return first
 
 
-def is_nested(inner: IntArray, outer: IntArray) -> bool:
-    """Whether rows with the same code in `inner` always have the same one in `outer`."""
-    around = np.empty(inner.max() + 1, dtype=np.intp)
+def is_nested(inner: IntArray, outer: NDArray[Any]) -> bool:
+    """Whether rows with the same code in `inner` always have the same value in `outer`."""
+    around = np.empty(inner.max() + 1, dtype=outer.dtype)
     around[inner] = outer
     return bool((around[inner] == outer).all())
 

@@ -91,7 +91,8 @@ class LaplaceDeviance(Deviance[LaplacePoint]):
             root = inverse_root(weighted @ self._basis.T, self._likelihood.size)[0]
             return np.append(parameters, root @ (weighted @ near.fixed) @ root)
         plain = newton(model := Model(self._likelihood, self._basis))
-        return np.append(parameters, plain.coefficients if plain.converged and not plain.separated else model.origin())
+        # Nothing improves on a perfect fit.
+        return np.append(parameters * (not plain.perfect), plain.coefficients if plain.converged else model.origin())
 
     def hessian(self, point: LaplacePoint, known: FloatArray | None = None) -> FloatArray:
         """For the coefficients it is 2XᵀV⁻¹X, which leaves out the small curvature of the log determinant."""

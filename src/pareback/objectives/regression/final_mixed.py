@@ -21,6 +21,9 @@ from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.recipe import Recipe
 from pareback.results.model_table import Variance
 
+#: On the scale of a link, a standard deviation above this puts most groups' means near 0 or 1.
+_WIDE = 5
+
 
 class FinalMixedFit(FinalFit):
     fit: MixedFit
@@ -70,6 +73,13 @@ class FinalMixedFit(FinalFit):
                 "That is the best estimate, but the rows may support only a simpler random term."
             )
             notices.append(Notice(text))
+        wide = [term.notation for term, own in terms if variances[own[0]] > _WIDE**2]
+        if wide and not self.design.family.dispersed:
+            text = (
+                f"The standard deviation of {listing(wide)} is over {_WIDE}: in most groups, the outcome never or always "
+                "occurs. Laplace's approximation is poor then. Give the grouping as `groups` instead."
+            )
+            notices.append(Notice(text, serious=True))
         return notices
 
     def overdispersion(self) -> str | None:

@@ -49,7 +49,7 @@ def with_random_effects(
         learned.append(term)
         columns.append(term.columns(table))
         levels.setdefault(term.grouping, codes)
-        _check_term(design, term, columns[-1])
+        _check_term(design, term, columns[-1], codes)
     widths = [each.shape[1] for each in columns]
     owners = np.repeat([[list(levels).index(term.grouping), at] for at, term in enumerate(learned)], widths, axis=0)
     random = RandomEffects(np.column_stack(list(levels.values())), np.hstack(columns), *owners.T)
@@ -85,7 +85,7 @@ def _check_model(design: Design, terms: Sequence[RandomTerm], roles: Roles) -> N
         )
 
 
-def _check_term(design: Design, term: RandomTerm, columns: FloatArray) -> None:
+def _check_term(design: Design, term: RandomTerm, columns: FloatArray, codes: IntArray) -> None:
     count, width = len(term.labels[0]), columns.shape[1]
     if count == 1:
         raise InputError(
@@ -96,6 +96,11 @@ def _check_term(design: Design, term: RandomTerm, columns: FloatArray) -> None:
         if count == design.n:
             fault, remedy = f"The grouping {term.grouping!r} has a level for each row", "Leave it out."
         raise InputError(f"{fault}, so its variance cannot be told from the residual one. {remedy}")
+    if design.family.dispersed and term.intercept and design.offset is None and is_nested(codes, design.y):
+        raise InputError(
+            f"The target is constant within each level of {term.grouping!r}, so no residual variance is left. Keep one "
+            "row of each level, and leave the grouping out."
+        )
     lengths = np.linalg.norm(columns, axis=0)
     left = np.abs(triangle(columns).diagonal())
     if (aliased := left <= _ALIASED * lengths[: len(left)]).any():

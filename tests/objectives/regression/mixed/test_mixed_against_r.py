@@ -116,7 +116,9 @@ def figures(model, frame):
 def assert_agrees(found, expected, rtol):
     for name, values in expected.items():
         atol = 0 if name == "p" else rtol / 10
-        tolerances = {"rtol": 0, "atol": 1e-5} if name == "aic" else {"rtol": rtol * (10 if name == "p" else 1), "atol": atol}
+        tolerances = (
+            {"rtol": 0, "atol": 1e-5} if name == "aic" else {"rtol": rtol * (10 if name == "p" else 1), "atol": atol}
+        )
         assert_allclose(found[name], values, err_msg=name, **tolerances)
 
 

@@ -31,8 +31,8 @@ from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.fits import Fit, FittedState, Scores, Test, Working
 from pareback.objectives.swept import Figures, SweptState
 
-_PERFECT_FIT = "Some features fit the target exactly. Exact fits tie, and their criteria and p-values mean nothing."
-_LEAK = "Check that the target was not computed from these features."
+PERFECT_FIT = "Some features fit the target exactly. Exact fits tie, and their criteria and p-values mean nothing."
+LEAK = "Check that the target was not computed from these features."
 _TOO_MANY = "With so many features for the rows, chance can do that: set a `size`, or select by cross-validation."
 
 
@@ -273,8 +273,8 @@ class GaussianState(SweptState):
         if self._tableau.rank != self._rank:
             self._rank, self._rss = self._tableau.rank, max(self._tableau.diagonal.item(-1), self._backend.perfect)
         if self._rss == self._backend.perfect:
-            cause = _LEAK if self._rank < self._backend.n / 2 else _TOO_MANY
-            self._context.notify(f"{_PERFECT_FIT} {cause}", serious=True)
+            cause = LEAK if self._rank < self._backend.n / 2 else _TOO_MANY
+            self._context.notify(f"{PERFECT_FIT} {cause}", serious=True)
         self.loss = self.loss_by(self._criterion)
 
     def _measure(self, moves: Moves) -> Figures:

@@ -17,6 +17,7 @@ from pareback.core.errors import InputError, counted
 from pareback.core.protocol import ADD, BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
+from pareback.objectives.regression.backends.gaussian import LEAK, PERFECT_FIT
 from pareback.objectives.regression.backends.likelihood.backend import LikelihoodBackend
 from pareback.objectives.regression.backends.likelihood.scan import NotConverged
 from pareback.objectives.regression.backends.mixed.submodel import Fits, MixedData, MixedFit, MixedSubmodel
@@ -192,6 +193,8 @@ class MixedState(State):
         self.failure = NotConverged(_NOT_CONVERGED) if math.isnan(self.loss) else None
         if self.failure:
             evaluator.context.notify(f"A model on the path has no score. {self.failure}", serious=True)
+        elif model.is_exact:
+            evaluator.context.notify(f"{PERFECT_FIT} {LEAK}", serious=True)
         elif model.separated:
             evaluator.context.notify(
                 f"{evaluator.data.design.family.separation.format(by='')} Such models are scored at their limiting "

@@ -130,6 +130,11 @@ class MixedSubmodel:
         found = None if self._data.is_gaussian else self.minimum(False)
         return bool(found and np.linalg.eigvalsh(found.hessian[-self.rank :, -self.rank :])[0] < 1 / _UNDETERMINED)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the fixed terms leave a gaussian target no residuals."""
+        return bool(self._data.is_gaussian and self.minimum(False) and self._made[False][0].is_exact)
+
     def coefficients(self) -> FloatArray:
         """The intercept, and a slope for each column of the design: NaN if it is out or aliased."""
         estimates = np.full(1 + len(self._data.design.owner), np.nan)
