@@ -1,1 +1,1 @@
-"""The best least-squares subset of each size: by one `table` if there are few, or by a `kernel` over a `tree`."""
+"""The best least-squares subsets: by one `table` if there are few, or by a `kernel` over a `tree`."""

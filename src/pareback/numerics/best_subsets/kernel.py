@@ -10,6 +10,7 @@ import numpy as np
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.protocol import RELATIVE_TOLERANCE
 from pareback.numerics.best_subsets.tree import (
+    BEYOND_A_TIE,
     FIXED,
     FREE,
     NULL_LENGTH,
@@ -22,9 +23,6 @@ from pareback.numerics.best_subsets.tree import (
 )
 from pareback.numerics.compiled import compiled
 
-#: A key this many times the lowest is surely no tie: the tie rule is on losses, which may be a thousand times n.
-_BEYOND_A_TIE = 1 + 1e-6
-
 
 @compiled()
 def explore(
@@ -33,11 +31,12 @@ def explore(
     """Search the first `waiting` of `subtrees`, the last one first, until `quota` subsets have been priced.
 
     Returns how many were not begun, how many follow them with what is left of the last one begun, and how many subsets
-    were priced. A `greedy` search follows backward selection alone.
+    were priced. A `greedy` search follows backward selection alone. If the tree `lists`, `leaders` needs `quota`
+    spare rows.
     """
     status, count, spent, left = stack.status, stack.n_free, 0, 0
-    stack.cutoff[0] = np.inf
-    for key in leaders.key:
+    stack.cutoff[0], stack.filled[0] = np.inf, len(status) + 1
+    for key in leaders.key[: len(status) + 1]:
         _cut(tree, stack, key)
     while waiting > 0 and not left:
         fixed, top = _line_up(stack.order, status, subtrees[waiting - 1])
@@ -68,7 +67,7 @@ def explore(
 @compiled(helper=True)
 def _cut(tree: Tree, stack: Stack, key: float) -> None:
     if tree.answer_only:
-        stack.cutoff[0] = min(stack.cutoff[0], key * _BEYOND_A_TIE)
+        stack.cutoff[0] = min(stack.cutoff[0], key * BEYOND_A_TIE)
 
 
 @compiled(helper=True)
@@ -110,10 +109,12 @@ def _expand(tree: Tree, stack: Stack, leaders: Leaders, level: int, greedy: bool
         stack.rank[level, unit], stack.least[level, unit] = rank, squares * tree.shrink[unit]
         key, status[unit] = tree.slope[rank] * rss + tree.offset[rank], OUT
         if tree.low <= size <= tree.high and _leads(leaders, status, size, key) and _room(tree, status) >= 0:
-            leaders.key[size], leaders.rss[size], leaders.rank[size] = key, stack.own_rss[level] + cost, rank
+            slot = stack.filled[0] if tree.lists else size
+            stack.filled[0] += tree.lists
+            leaders.key[slot], leaders.rss[slot], leaders.rank[slot] = key, stack.own_rss[level] + cost, rank
             _cut(tree, stack, key)
             for each in range(len(status)):
-                leaders.members[size, each] = status[each] != OUT
+                leaders.members[slot, each] = status[each] != OUT
         status[unit] = FIXED
     _sort(order[level, :count], priority, status, tree.requires, greedy)
     stack.child[level], stack.ready[level] = count, 0

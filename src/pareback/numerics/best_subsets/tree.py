@@ -37,6 +37,8 @@ _DEPENDENT, _INDEPENDENT = 1e-12, 5e-7
 #: Rounding moves a residual by about 1e-16 over the least singular value. That must be under 1e-8 of its length,
 #: unless no refit would do much better.
 _LEAST_PRODUCT, _ALWAYS_SOUND = 2e-8, 2e-3
+#: A key this many times the lowest is surely no tie: the tie rule is on losses, which may be a thousand times n.
+BEYOND_A_TIE = 1 + 1e-6
 #: Rows are padded to a multiple of this, so that loops over them need no scalar tail.
 _LANES = 4
 
@@ -66,6 +68,8 @@ class Tree(NamedTuple):
     high: int
     #: Whether only the best subset over all sizes is wanted, and not that of each size.
     answer_only: bool
+    #: Whether every subset that beats the leader of its size is listed, and the leaders stay as they are.
+    lists: bool
     requires: IntArray
     #: The units' costs, and the units from the cheapest up. Both are empty if there is no `max_cost`.
     costs: FloatArray
@@ -74,7 +78,7 @@ class Tree(NamedTuple):
 
 
 class Leaders(NamedTuple):
-    """The best subset so far of each size. Arrays run over the sizes, and `members` is (sizes, units)."""
+    """The best subset so far of each size, and then any spare rows to list subsets in. `members` is (rows, units)."""
 
     key: FloatArray
     rss: FloatArray
@@ -82,9 +86,9 @@ class Leaders(NamedTuple):
     members: BoolArray
 
     @classmethod
-    def empty(cls, units: int) -> Leaders:
-        key, rss = np.full((2, units + 1), np.inf)
-        return cls(key, rss, np.zeros(units + 1, np.intp), np.zeros((units + 1, units), dtype=bool))
+    def empty(cls, units: int, spare: int = 0) -> Leaders:
+        key, rss = np.full((2, rows := units + 1 + spare), np.inf)
+        return cls(key, rss, np.zeros(rows, np.intp), np.zeros((rows, units), dtype=bool))
 
     def copy(self) -> Leaders:
         return Leaders(self.key.copy(), self.rss.copy(), self.rank.copy(), self.members.copy())
@@ -130,6 +134,8 @@ class Stack(NamedTuple):
     picks: IntArray
     #: This holds one number. No subset with a higher key is wanted.
     cutoff: FloatArray
+    #: So does this: how many rows of the leaders are in use.
+    filled: IntArray
 
     @classmethod
     def for_tree(cls, tree: Tree) -> Stack:
@@ -143,6 +149,7 @@ class Stack(NamedTuple):
         return cls(
             rows, grams, own_rss, own_rank, n_free, child, ready, order, columns, rss, rank, least, passed_least,
             passed_widths, np.empty(units, np.int8), np.empty(units), np.empty(width + 1, np.intp), np.empty(1),
+            np.empty(1, np.intp),
         )  # fmt: skip
 
 
@@ -192,7 +199,7 @@ class Factored(NamedTuple):
 
 
 def plant(
-    problem: LeastSquares, factored: Factored, space: FeatureSpace, low: int, high: int, answer_only: bool
+    problem: LeastSquares, factored: Factored, space: FeatureSpace, low: int, high: int, answer_only: bool, lists: bool
 ) -> Tree:
     """The tree of a subtree's free units. Its fixed and absent units must be closed under the hierarchy."""
     status, columns, starts, total, kept_rank, singular, right, rotated, rank = factored
@@ -206,7 +213,7 @@ def plant(
     weakest = singular[:rank].min(initial=1.0) ** 2 * parts[parts >= NULL_LENGTH].min(initial=1.0)
     rows[parts < NULL_LENGTH, rank:width] = 0.0
     ranks, perfect = kept_rank + np.arange(rank + 1.0), max(problem.perfect / (total or 1.0), 2.0**-66)
-    rank_varies = answer_only or rank < width or width > len(free)
+    rank_varies = answer_only or lists or rank < width or width > len(free)
     slope, offset = _keys(problem, total, ranks, max(factored.rss, perfect)) if rank_varies else (ranks**0, ranks * 0)
     costs = np.empty(0) if space.costs is None else space.costs[free]
     return Tree(
@@ -224,11 +231,18 @@ def plant(
         low=low - int(kept.sum()),
         high=high - int(kept.sum()),
         answer_only=answer_only,
+        lists=lists,
         requires=free.searchsorted(space.requires[(status[space.requires] == FREE).all(axis=1)]),
         costs=costs,
         by_cost=costs.argsort(),
         cost_limit=float(space.cost_limit - space.cost(kept)),
     )
+
+
+def key_above(problem: LeastSquares, factored: Factored, loss: float) -> float:
+    """A key that is clearly above that of any subset with this loss, in a tree that `lists`."""
+    share = _share_with(problem, factored.total, factored.kept_rank, np.array([loss]), np.ones(1))
+    return float(share[0]) * BEYOND_A_TIE
 
 
 def _whiten(rows: FloatArray, starts: IntArray, rank: int, aliased: BoolArray) -> FloatArray:
@@ -247,14 +261,18 @@ def _whiten(rows: FloatArray, starts: IntArray, rank: int, aliased: BoolArray) -
 def _keys(problem: LeastSquares, total: float, ranks: FloatArray, least: float) -> tuple[FloatArray, FloatArray]:
     """The slopes and offsets that turn an RSS at each rank into the RSS with the same loss at the first rank.
 
-    Every criterion multiplies the RSS by a penalty or adds one, so a few points, found by bisection, settle each line.
+    Every criterion multiplies the RSS by a penalty or adds one, so a few points settle each line.
     The offset matters most beside the `least` RSS, so it is measured there.
     """
     ranks, points = np.broadcast_arrays(ranks, np.array([[2 * least], [0.5], [1.0]]))
-    wanted, first = problem.loss(total * points, ranks), np.full(ranks.shape, ranks[0, 0])
-    logs, step = np.full(ranks.shape, -1.0), 256.0
-    while (step := step / 2) > 1e-16:
-        logs += step * (problem.loss(total * points * np.exp(logs + step), first) <= wanted)
-    low, half, whole = points * np.exp(logs)
+    low, half, whole = _share_with(problem, total, ranks[0, 0], problem.loss(total * points, ranks), points)
     slope = 2 * (whole - half)
     return slope, np.maximum(low - slope * 2 * least, 0.0)
+
+
+def _share_with(problem: LeastSquares, total: float, rank: float, losses: FloatArray, near: FloatArray) -> FloatArray:
+    """The RSS, as a share of `total`, that has each of these losses at this rank. It bisects log(RSS / `near`)."""
+    ranks, logs, step = np.full(losses.shape, rank, dtype=float), np.full(losses.shape, -1.0), 256.0
+    while (step := step / 2) > 1e-16:
+        logs += step * (problem.loss(total * near * np.exp(logs + step), ranks) <= losses)
+    return np.asarray(near * np.exp(logs))

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pareback.core.arrays import BoolArray, FloatArray, pack, unpack
+from pareback.core.arrays import BoolArray, FloatArray, IntArray, pack, unpack
 from pareback.core.protocol import BEST, Cutoff, State, slack
 from pareback.core.provenance import fingerprint
 from pareback.core.trace import Node
 from pareback.engine.run import Run
 from pareback.results.steps import CandidateScores, Step
+from pareback.searches.exhaustive.collector import Collector
 
 #: The most subsets that are listed as tied with a leader.
 MOST_TIES = 20
@@ -23,22 +24,21 @@ INTERVAL = 5.0
 Arrays = list[NDArray[Any]]
 
 
-class BestBySize:
+class BestBySize(Collector):
     """Of tied subsets, the best is the one that has the first unit in which they differ."""
 
-    def __init__(self, run: Run, low: int, high: int, answer_only: bool) -> None:
-        self._run = run
-        #: Whether a subtree matters only if it could hold the best subset over all sizes.
-        self.answer_only = answer_only
-        self._cutoff = Cutoff(BEST, run.criterion.scale)
-        #: The sizes that are wanted and can be afforded.
-        self.low, self.high = low, high
+    def __init__(self, run: Run, answer_only: bool) -> None:
+        super().__init__(run)
+        self.answer_only, self._cutoff = answer_only, Cutoff(BEST, run.criterion.scale)
         self.nodes: dict[int, Node] = {}
-        #: By size: a loss below the first leads, and one above the second does not.
-        self._winning, self.losing = np.full((2, len(run.space) + 1), math.inf)
+        #: By size: a lower loss leads, whatever the tie rule says.
+        self._winning = self.losing.copy()
 
-    def could_lead(self, fixed: BoolArray, optional: BoolArray, first: int, floors: FloatArray) -> bool:
-        """Whether a subtree could hold a leader, given floors on its losses at the sizes from `first` on."""
+    @property
+    def needs_states(self) -> bool:
+        return True
+
+    def could_want(self, fixed: BoolArray, optional: BoolArray, first: int, floors: FloatArray) -> bool:
         ceilings = np.minimum(self.losing[first : first + len(floors)], self._cutoff.limit)
         for size in (first + (floors <= ceilings).nonzero()[0]).tolist():
             if floors[size - first] < self._winning[size] or size not in self.nodes:
@@ -50,10 +50,8 @@ class BestBySize:
 
     def wants(self, mask: BoolArray, loss: float) -> bool:
         """Whether a subset would lead, or be listed as a tie, if the rules admit it."""
-        size, space = int(np.count_nonzero(mask)), self._run.space
-        if not (self.low <= size <= self.high and loss <= self.losing[size]):
-            return False
-        if space.constrained and not space.allows(mask):
+        size = int(np.count_nonzero(mask))
+        if not super().wants(mask, loss):
             return False
         if loss < self._winning[size] or (leader := self.nodes.get(size)) is None:
             return True
@@ -68,7 +66,6 @@ class BestBySize:
                 self._seat(node, quietly)
 
     def offer_scored(self, masks: BoolArray, losses: FloatArray, quietly: bool = False) -> None:
-        """Offer subsets that have no states, where no rules apply."""
         run = self._run
         for mask, size, loss in zip(masks, masks.sum(axis=1).tolist(), losses.tolist(), strict=True):
             if not self.wants(mask, loss):
@@ -77,6 +74,15 @@ class BestBySize:
                 self._seat(Node(mask, size, loss, math.nan, loss, admissible=True), quietly)
             else:
                 self._seat(run.node_for(run.evaluator.start(mask), mask, size), quietly)
+
+    def offer_every(self, masks: BoolArray, losses: FloatArray) -> None:
+        sizes = np.where(self._run.space.allows(masks), masks.sum(axis=1), -1)
+        rivals = [(sizes == size).nonzero()[0] for size in range(self.high, self.low - 1, -1)]
+        best = np.concatenate([each[_tied_lowest(losses[each], self._run.criterion.scale)] for each in rivals])
+        self.offer_scored(masks[best], losses[best])
+
+    def masks(self) -> list[BoolArray]:
+        return [node.mask for node in self.nodes.values()]
 
     def publish(self) -> None:
         """Enter the leaders in the trace, where a tie can no longer displace one. A proof covers all that it enters."""
@@ -110,17 +116,22 @@ class BestBySize:
         self._run.announce(Step(survey.action, feature, self._run.score(node), node.size, None, reason, survey))
 
 
+def _tied_lowest(losses: FloatArray, scale: float) -> IntArray:
+    lowest = float(losses.min(initial=np.inf))
+    return (losses <= lowest + slack(lowest, scale)).nonzero()[0][: MOST_TIES + 1]
+
+
 class Bookmark:
     """Journals how far the search has come: its leaders, and the subtrees that are left."""
 
-    def __init__(self, run: Run, best_by_size: BestBySize, *strategy: object) -> None:
+    def __init__(self, run: Run, collector: Collector, *strategy: object) -> None:
         plan, space, self._budget = run.plan, run.space, run.budget
         # Where every fit is journaled no bookmark is needed, and replaying the fits also brings back failures.
         self._journal = None if run.is_generic else run.journal
         self._due = time.monotonic() + INTERVAL
         if self._journal is not None:
             # What was skipped for the answer alone may hold the best subset of another size.
-            strategy += ("answer only",) * best_by_size.answer_only
+            strategy += ("answer only",) * collector.answer_only
             self._key = fingerprint(
                 *strategy, space.units.of_feature, space.kept, space.costs, space.max_cost, plan.low, plan.high
             )

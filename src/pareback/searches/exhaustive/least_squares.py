@@ -1,5 +1,6 @@
 """Covering the subsets of a least-squares problem without its states: by one table, or by the compiled kernel."""
 
+import math
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pareback.core.arrays import FloatArray, IntArray
-from pareback.core.protocol import LeastSquares, slack
+from pareback.core.protocol import LeastSquares
 from pareback.engine.budget import Stop
 from pareback.engine.run import Run
 from pareback.numerics.best_subsets.table import every_subset
-from pareback.numerics.best_subsets.tree import FIXED, FREE, OUT, Factored, Leaders, Stack, Statuses, plant
+from pareback.numerics.best_subsets.tree import FIXED, FREE, OUT, Factored, Leaders, Stack, Statuses, key_above, plant
 from pareback.results.result import StopReason
-from pareback.searches.exhaustive.best_by_size import MOST_TIES, Arrays, BestBySize, Bookmark
+from pareback.searches.exhaustive.best_by_size import Arrays, Bookmark
+from pareback.searches.exhaustive.collector import Collector, Shortlist
 
 #: The most numbers in the table of every subset, and in one thread's stack.
 _TABLE_CELLS, _STACK_CELLS = 1 << 18, 1 << 26
@@ -25,18 +26,14 @@ _HANDS = 8
 _FIRST_QUOTA, _MOST_WORK = 6_000, 3e8
 
 
-def cover_least_squares(run: Run, best_by_size: BestBySize, problem: LeastSquares) -> bool:
+def cover_least_squares(run: Run, collector: Collector, problem: LeastSquares) -> bool:
     """Cover the subsets and return True, or do nothing and return False if the kernel would take too much memory."""
     space = run.space
     widths = [len(columns) for columns, free in zip(problem.columns, space.free, strict=True) if free]
     units, width = len(widths), sum(widths)
     if 2**units * (width + 1) <= _TABLE_CELLS and 2**units - 1 <= run.budget.left:
         run.budget.spend(2**units - 1)
-        masks, losses = every_subset(problem, space.kept)
-        sizes = np.where(space.allows(masks), masks.sum(axis=1), -1)
-        rivals = [(sizes == size).nonzero()[0] for size in range(best_by_size.high, best_by_size.low - 1, -1)]
-        best = np.concatenate([each[_tied_lowest(losses[each], run.criterion.scale)] for each in rivals])
-        best_by_size.offer_scored(masks[best], losses[best])
+        collector.offer_every(*every_subset(problem, space.kept))
         return True
     if 2 * units * width**2 > _STACK_CELLS:
         return False
@@ -46,23 +43,19 @@ def cover_least_squares(run: Run, best_by_size: BestBySize, problem: LeastSquare
         status = subtrees.pop()
         factored = Factored.of(problem, status) if FREE in status else None
         if factored and (unit := factored.troublemaker()) is not None:
-            subtrees += _split(run, best_by_size, status, unit)
+            subtrees += _split(run, collector, status, unit)
         elif factored:
-            _KernelSearch(run, best_by_size, problem, factored).cover()
+            search = _KernelListing if isinstance(collector, Shortlist) else _KernelSearch
+            search(run, collector, problem, factored).cover()
     return True
 
 
-def _tied_lowest(losses: FloatArray, scale: float) -> IntArray:
-    lowest = float(losses.min(initial=np.inf))
-    return (losses <= lowest + slack(lowest, scale)).nonzero()[0][: MOST_TIES + 1]
-
-
-def _split(run: Run, best_by_size: BestBySize, status: Statuses, unit: int) -> list[Statuses]:
+def _split(run: Run, collector: Collector, status: Statuses, unit: int) -> list[Statuses]:
     """The subtrees with a unit and without it. The largest subset of the second is new, so it is offered."""
     space, alone = run.space, np.arange(len(status)) == unit
     with_it, without = np.where(space.closure(alone), FIXED, status), np.where(space.dependents(alone), OUT, status)
     run.budget.spend(1)
-    best_by_size.offer(run.evaluator.start(without != OUT), without != OUT)
+    collector.offer(run.evaluator.start(without != OUT), without != OUT)
     return [each.astype(np.int8) for each in (without, with_it)]
 
 
@@ -78,15 +71,18 @@ class _Standing(NamedTuple):
 class _KernelSearch:
     """The kernel runs for a quota of subsets at a time. Between rounds, budgets and Ctrl-C are heard."""
 
-    def __init__(self, run: Run, best_by_size: BestBySize, problem: LeastSquares, factored: Factored) -> None:
-        self._run, self._best_by_size, self._problem, self._factored = run, best_by_size, problem, factored
-        self._tree = plant(problem, factored, run.space, best_by_size.low, best_by_size.high, best_by_size.answer_only)
+    lists = False
+
+    def __init__(self, run: Run, collector: Collector, problem: LeastSquares, factored: Factored) -> None:
+        self._run, self._collector, self._problem, self._factored = run, collector, problem, factored
+        sizes = collector.low, collector.high
+        self._tree = plant(problem, factored, run.space, *sizes, collector.answer_only, self.lists)
         self._units = len(self._tree.shrink)
         self._standing = _Standing(Leaders.empty(self._units), np.full((1, self._units), FREE, dtype=np.int8))
         self._thread = threading.local()
 
     def cover(self) -> None:
-        budget, bookmark = self._run.budget, Bookmark(self._run, self._best_by_size, "kernel", self._factored.status)
+        budget, bookmark = self._run.budget, Bookmark(self._run, self._collector, "kernel", self._factored.status)
         if (saved := bookmark.resume()) is not None:
             self._standing = _Standing(Leaders(*saved[1:]), saved[0])
         else:
@@ -122,10 +118,14 @@ class _KernelSearch:
 
         if not hasattr(self._thread, "stack"):
             self._thread.stack = Stack.for_tree(self._tree)
-        leaders, room = self._standing.leaders.copy(), np.empty((len(subtrees) + self._units**2, self._units), np.int8)
+        leaders, room = self._leaders_for(quota), np.empty((len(subtrees) + self._units**2, self._units), np.int8)
         room[: len(subtrees)] = subtrees
         unbegun, left, spent = explore(self._tree, self._thread.stack, leaders, room, len(subtrees), quota, greedy)
         return _Standing(leaders, np.concatenate((room[:unbegun], room[unbegun : unbegun + left][::-1])), spent)
+
+    def _leaders_for(self, quota: int) -> Leaders:
+        """What a hand starts from, and writes to."""
+        return self._standing.leaders.copy()
 
     def _take(self, hands: list[_Standing]) -> None:
         for hand in hands[1:]:
@@ -134,15 +134,39 @@ class _KernelSearch:
         self._run.budget.spent += sum(hand.spent for hand in hands)
 
     def _show(self, quietly: bool = False) -> None:
-        factored, leaders = self._factored, self._standing.leaders
-        found = (leaders.key < np.inf).nonzero()[0][::-1]
+        self._offer(self._standing.leaders, quietly)
+
+    def _offer(self, leaders: Leaders, quietly: bool) -> None:
+        factored, found = self._factored, (leaders.key < np.inf).nonzero()[0][::-1]
         masks = np.tile(factored.status == FIXED, (len(found), 1))
         masks[:, factored.status == FREE] = leaders.members[found]
         ranks = (leaders.rank[found] + factored.kept_rank).astype(np.float64)
-        self._best_by_size.offer_scored(masks, self._problem.loss(factored.total * leaders.rss[found], ranks), quietly)
+        self._collector.offer_scored(masks, self._problem.loss(factored.total * leaders.rss[found], ranks), quietly)
 
     def _progress(self) -> Arrays:
         return [self._standing.waiting, *self._standing.leaders]
+
+
+class _KernelListing(_KernelSearch):
+    """The leader of every size is a fixed ceiling, and the kernel lists whatever beats it."""
+
+    lists = True
+    _collector: Shortlist
+    #: The collector's ceiling when it was last read, and its key.
+    _ceiling = math.nan, math.nan
+
+    def _leaders_for(self, quota: int) -> Leaders:
+        if (ceiling := self._collector.ceiling) != self._ceiling[0]:
+            self._ceiling = ceiling, key_above(self._problem, self._factored, ceiling)
+        leaders = Leaders.empty(self._units, spare=quota)
+        leaders.key[: self._units + 1] = self._ceiling[1]
+        return leaders
+
+    def _take(self, hands: list[_Standing]) -> None:
+        for hand in hands:
+            hand.leaders.key[: self._units + 1] = np.inf  # These are no subsets.
+            self._offer(hand.leaders, quietly=True)
+        super()._take([hand._replace(leaders=Leaders.empty(self._units)) for hand in hands])
 
 
 def _threads(n_jobs: int | None) -> int:
