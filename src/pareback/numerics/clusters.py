@@ -29,6 +29,8 @@ from pareback.core.arrays import FloatArray, IntArray
 _TOLERANCE = 1e-9
 #: Up to this leverage, a power series adjusts the residuals, and its first term serves the degrees of freedom.
 _LIGHT = 0.03
+#: Pairs of clusters add at most the square of the greatest leverage to 1 / df. Under this leverage they are left out.
+_SLIGHT = 0.005
 #: Over this leverage, a cluster has a stack of its own. Within `_FITTED` of 1, some direction is fitted exactly.
 _EXTREME, _FITTED = 0.9, 1e-10
 #: A variance counts as at least this share of its cluster's greatest. Any Θ leaves the sandwich unbiased.
@@ -59,7 +61,7 @@ class Leverages:
     Args:
         columns: Those of the scaled rows, (columns, rows). They may depend on each other.
         residuals: (rows, equations). All equations share the columns, and are adjusted alike.
-        variances: Θ, on any scale; None if it is constant.
+        variances: Θ, on any scale; None if it is constant, as it must be for several equations.
 
     Attributes:
         root: The columns in the basis, (basis, columns), so that Q @ root gives them.
@@ -74,21 +76,16 @@ class Leverages:
         basis, self.root = _orthonormal(columns)
         residuals = np.pad(residuals, ((0, 1), (0, 0)))
         variances = None if variances is None else np.append(variances, 0.0)
-        #: Q and A′Q, for each stack.
+        #: For each stack, Q′Q and Q′AQ; or their factors Q and A′Q, if its clusters have fewer rows than columns.
         self._stacks: list[tuple[FloatArray, FloatArray]] = []
-        changes, members = [], []
+        changes, members, self._greatest = [], [], 0.0
         for rows, Q, leverage, gram in (part for each in stacks for part in _by_leverage(each, basis[each])):
-            theta = np.ones((1, 1, 1)) if variances is None else _relative(variances[rows])[..., None]
-            if leverage <= _LIGHT:
-                adjusted = gram @ Q if Q.shape[1] < Q.shape[2] else Q @ gram
-                adjusted *= 0.5
-                adjusted += Q
-                changes.append(Q.mT @ _change_by_series(Q, theta, leverage, residuals[rows]))
-            else:
-                adjusted = (_adjusted_small if Q.shape[1] <= 2 * Q.shape[2] else _adjusted_large)(Q, theta, leverage)
-                changes.append((adjusted - Q).mT @ residuals[rows])
-            self._stacks.append((Q, adjusted))
+            theta = None if variances is None else _relative(variances[rows])[..., None]
+            adjusted, change = (_light if leverage <= _LIGHT else _heavy)(Q, gram, theta, leverage, residuals[rows])
+            self._stacks.append((Q if _is_short(Q) else gram, adjusted))
+            changes.append(change)
             members.append(rows[:, 0])
+            self._greatest = max(self._greatest, leverage)
         self.changes, self.members = self.root.T @ np.concatenate(changes), np.concatenate(members)
 
     def degrees_of_freedom(self, contrasts: FloatArray, equations: int = 1) -> FloatArray:
@@ -99,7 +96,7 @@ class Leverages:
         """
         _, size, width = contrasts.shape
         if size > 1:
-            expected = contrasts @ sum(Q.reshape(-1, width).T @ Q.reshape(-1, width) for Q, _ in self._stacks)
+            expected = contrasts @ sum((each.mT @ each if _is_short(each) else each).sum(0) for each, _ in self._stacks)
             variances, axes = np.linalg.eigh(expected @ contrasts.mT)
             contrasts = axes.mT @ contrasts / np.sqrt(variances.clip(np.finfo(float).tiny))[..., None]
         if size == 1 or size * width <= _MOST_EXACT:
@@ -119,32 +116,45 @@ class Leverages:
         sum over the pairs of clusters needs only the sum of the outer products of the h.
         """
         count, size, width = contrasts.shape
-        flat = np.ascontiguousarray(contrasts.reshape(-1, width).T)
+        flat = contrasts.reshape(-1, width)
         means, variances = np.zeros(count), np.zeros((count, size, size))
         outer = np.zeros((count, size, width, size, width))
 
-        def within(factors: FloatArray) -> tuple[FloatArray, FloatArray]:
-            """The terms for i = j, where each P is `factors` (clusters, tests, s, any) times its transpose."""
-            P = np.einsum("gnsa,gnta->gnst", factors, factors)
+        def within(P: FloatArray) -> FloatArray:
+            """The terms for i = j, from each cluster's P: (clusters, tests, s, t)."""
             diagonal = np.linalg.diagonal(P).transpose(1, 0, 2)
-            return P, np.square(P).sum(axis=0) + equations * (diagonal.mT @ diagonal)
+            return np.asarray(np.square(P).sum(axis=0) + equations * (diagonal.mT @ diagonal))
 
         def across(first: FloatArray, second: FloatArray) -> FloatArray:
             crossed, straight = (np.einsum(f"nsatb,n{each}->nst", first, second) for each in ("tasb", "satb"))
             return np.asarray(crossed + equations * straight)
 
-        for Q, adjusted in self._stacks:
-            shape = (len(Q), count, size, -1)
-            P, own = within((Q @ flat).mT.reshape(shape))
-            h = ((adjusted @ flat).mT @ Q).reshape(shape)
-            by_test = h.reshape(len(Q), count, -1).transpose(1, 0, 2)
-            new = (by_test.mT @ by_test).reshape(outer.shape)
+        for plain, adjusted in self._stacks:
+            shape = (len(plain), count, size, -1)
+            factors = (flat @ plain.mT).reshape(shape)
+            P = _products(factors, factors if _is_short(plain) else contrasts)
             means += P[:, :, 0, 0].sum(axis=0)
-            variances += own + 2 * across(new, outer)
-            if len(Q) > 1:  # The difference would lose its digits for an extreme cluster, which is why one is alone.
-                variances += across(new, new) - within(h)[1]
+            variances += within(P)
+            if self._greatest < _SLIGHT:
+                continue
+            h = (flat @ adjusted.mT @ plain if _is_short(plain) else flat @ adjusted).reshape(shape)
+            by_test = h.reshape(len(h), count, -1).transpose(1, 0, 2)
+            new = (by_test.mT @ by_test).reshape(outer.shape)
+            variances += 2 * across(new, outer)
+            if len(h) > 1:  # The difference would lose its digits for an extreme cluster, which is why one is alone.
+                variances += across(new, new) - within(_products(h, h))
             outer += new
         return means, equations * variances
+
+
+def _is_short(stack: FloatArray) -> bool:
+    """Whether its clusters have fewer rows than columns."""
+    return bool(stack.shape[1] < stack.shape[2])
+
+
+def _products(left: FloatArray, right: FloatArray) -> FloatArray:
+    """`left @ right.mT`. It is far quicker for the many single rows that tests of one coefficient give."""
+    return np.asarray(np.einsum("...sa,...ta->...st", left, right))
 
 
 def _orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -163,11 +173,11 @@ def _orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, FloatArray, float, FloatArray]]:
-    """A stack as light, heavy and extreme ones: each with its rows, Q, its leverage, and the smaller of Q′Q and Q Q′.
+    """A stack as light, heavy and extreme ones: each with its rows, Q, leverage and `_gram`.
 
     A direction that is fitted exactly, as by a cluster's own indicator, has no residual, and is taken out of Q.
     """
-    gram = Q @ Q.mT if Q.shape[1] < Q.shape[2] else Q.mT @ Q
+    gram = _gram(Q)
     bounds = np.sqrt(np.einsum("gab,gab->g", gram, gram))
     for some in (bounds <= _LIGHT, (bounds > _LIGHT) & (bounds <= _EXTREME)):
         if some.any():
@@ -176,7 +186,13 @@ def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, Floa
     for at in (slice(each, each + 1) for each in np.flatnonzero(bounds > _EXTREME)):
         left, sizes, right = np.linalg.svd(Q[at][0], full_matrices=False)
         sizes[1 - sizes**2 < _FITTED] = 0.0
-        yield rows[at], (left * sizes @ right)[None], max(float(sizes.max()) ** 2, 2 * _LIGHT), gram[at]
+        rest = (left * sizes @ right)[None]
+        yield rows[at], rest, float(sizes.max()) ** 2, _gram(rest)
+
+
+def _gram(Q: FloatArray) -> FloatArray:
+    """The smaller of Q Q′ and Q′Q."""
+    return Q @ Q.mT if _is_short(Q) else Q.mT @ Q
 
 
 def _relative(variances: FloatArray) -> FloatArray:
@@ -185,32 +201,53 @@ def _relative(variances: FloatArray) -> FloatArray:
     return np.where(variances > 0, shares.clip(_LEAST_VARIANCE), 1.0)
 
 
-def _adjusted_small(Q: FloatArray, theta: FloatArray, leverage: float) -> FloatArray:
-    """A′Q, from the definition."""
-    scaled = theta * Q
-    values, axes = np.linalg.eigh(np.eye(Q.shape[1]) * theta**2 - scaled @ scaled.mT)
-    roots = np.sqrt(values.clip(theta.min() ** 2 * (1 - leverage)))
-    return np.asarray(theta * (axes @ (axes.mT @ Q / roots[..., None])))
-
-
-def _adjusted_large(Q: FloatArray, theta: FloatArray, leverage: float) -> FloatArray:
-    """A′Q, with no matrix larger than Q."""
-    adjusted, identity, over_theta = Q.copy(), np.eye(Q.shape[2]), Q / theta
-    for shift, weight in zip(*_inverse_root_rule(theta, leverage), strict=True):
-        weighted = Q * (theta**2 / (theta**2 + shift))
-        adjusted += weighted @ np.linalg.solve(identity - weighted.mT @ Q, weight * (weighted.mT @ over_theta))
-    return adjusted
-
-
-def _change_by_series(Q: FloatArray, theta: FloatArray, leverage: float, residuals: FloatArray) -> FloatArray:
-    """(A - I) e. Each (I - Q′WQ)⁻¹ is a geometric series, whose terms fall by the factor `leverage` or more."""
+def _light(
+    Q: FloatArray, gram: FloatArray, theta: FloatArray | None, leverage: float, residuals: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Q′AQ, or A′Q for a short stack, to first order; and Q′(A - I) e, by a series in the powers of Q Q′."""
+    powers, first = range(int(math.log(_TOLERANCE) / math.log(max(leverage, _TOLERANCE)))), Q if _is_short(Q) else gram
+    adjusted = first + gram @ first / 2
+    if theta is None:  # A is (I - Q Q′)^(-1/2), which has the binomial series.
+        term = residuals if _is_short(Q) else Q.mT @ residuals
+        total = np.zeros_like(term)
+        for power in powers:
+            term = gram @ term * ((power + 0.5) / (power + 1))
+            total += term
+        return adjusted, Q.mT @ total if _is_short(Q) else total
     shifts, weights = _inverse_root_rule(theta, leverage)
-    W = (theta**2 / (theta**2 + shifts))[:, :, None]
-    term, total = residuals[..., None], np.zeros((*residuals.shape, len(shifts)))
-    for _ in range(int(math.log(_TOLERANCE) / math.log(max(leverage, _TOLERANCE)))):
-        term = (Q @ (Q.mT @ (W * term).reshape(*Q.shape[:2], -1))).reshape(total.shape)
+    W = theta**2 / (theta**2 + shifts)
+    term, total = residuals, np.zeros_like(W)
+    for _ in powers:  # Each (I - Q′WQ)⁻¹ is a geometric series.
+        term = gram @ (W * term) if _is_short(Q) else Q @ (Q.mT @ (W * term))
         total += term
-    return np.asarray(np.vecdot(total, W * weights) / theta)
+    return adjusted, Q.mT @ ((total * W) @ weights[:, None] / theta)
+
+
+def _heavy(
+    Q: FloatArray, gram: FloatArray, theta: FloatArray | None, leverage: float, residuals: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """The same two, exactly."""
+    _, size, width = Q.shape
+    if theta is None and not _is_short(Q):  # Q′A is (I - Q′Q)^(-1/2) Q′.
+        root = _inverse_root(np.eye(width) - gram, 1 - leverage)
+        return root @ gram, (root - np.eye(width)) @ (Q.mT @ residuals)
+    if theta is None or size <= 2 * width:  # Take the definition.
+        theta = np.ones((1, 1, 1)) if theta is None else theta
+        matrix = theta * (np.eye(size) - Q @ Q.mT) * theta.mT
+        adjusted = theta * (_inverse_root(matrix, theta.min() ** 2 * (1 - leverage)) @ Q)
+        return adjusted if _is_short(Q) else adjusted.mT @ Q, (adjusted - Q).mT @ residuals
+    sides, total = np.concatenate([Q, residuals, Q / theta], axis=2), np.zeros((len(Q), width, width + 1))
+    for shift, weight in zip(*_inverse_root_rule(theta, leverage), strict=True):
+        # The left part holds Q′WQ and Q′We, and the right Q′WΘ⁻¹Q.
+        left, right = np.split((Q * (theta**2 / (theta**2 + shift))).mT @ sides, [width + 1], axis=2)
+        total += weight * right @ np.linalg.solve(np.eye(width) - left[..., :width], left)
+    return gram + total[..., :width], total[..., width:]
+
+
+def _inverse_root(matrices: FloatArray, least: float) -> FloatArray:
+    """The power -1/2 of symmetric matrices, whose eigenvalues are `least` or more but for rounding."""
+    values, axes = np.linalg.eigh(matrices)
+    return np.asarray(axes / np.sqrt(values.clip(least))[:, None] @ axes.mT)
 
 
 def _inverse_root_rule(theta: FloatArray, leverage: float) -> tuple[FloatArray, FloatArray]:

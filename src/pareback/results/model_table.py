@@ -12,7 +12,10 @@ _TABLES_ONLY = "This result was first saved in format 1, which holds tables only
 
 
 class Coefficient(NamedTuple):
-    """A row of the summary table. An aliased coefficient is NaN throughout."""
+    """A row of the summary table. An aliased coefficient is NaN throughout.
+
+    One with no finite estimate has NaN for its standard error, and in `estimate` the value that predictions use.
+    """
 
     name: Feature
     #: The feature that it belongs to; None for an intercept.
@@ -89,17 +92,22 @@ class ModelSummary:
         return {row.name: row.estimate for row in self.table if row.estimate == row.estimate}
 
     def summary(self) -> Any:
-        """The table as a pandas DataFrame, with the ratios and their intervals where the family has them."""
+        """The table as a pandas DataFrame, with the ratios and their intervals where the family has them.
+
+        A coefficient that diverges, as under separation, has an infinite estimate and no other figure.
+        """
         import numpy as np
         import pandas as pd
 
         frame = (
             pd.DataFrame(self.table, columns=Coefficient._fields).set_index("name").drop(columns=["feature", "spread"])
         )
+        diverges = frame["standard_error"].isna() & frame["estimate"].notna()
         if self.ratio_name:
             with np.errstate(over="ignore"):
-                ratios = np.exp(frame[["estimate", "low", "high"]].to_numpy(dtype=float))
+                ratios = np.exp(frame[["estimate", "low", "high"]].mask(diverges, axis=0).to_numpy(dtype=float))
             frame[[self.ratio_name.replace(" ", "_"), "ratio_low", "ratio_high"]] = ratios
+        frame["estimate"] = frame["estimate"].mask(diverges, np.copysign(np.inf, frame["estimate"]))
         return frame
 
     def tests(self) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pareback.core.arrays import Feature, FloatArray
-from pareback.core.errors import InputError, unknown
+from pareback.core.errors import InputError, Notice, SelectionWarning, unknown
 from pareback.data.table import Table
 from pareback.objectives.regression import shrinkage
 from pareback.objectives.regression.family import linear_predictor
@@ -85,6 +86,7 @@ class RegressionModel(ModelSummary):
             offset: A value for each row, in place of the offset's column.
             linear: Whether to give the linear predictor, such as the log odds.
             times: For Cox, the times at which to give survival probabilities. Past the last follow-up they are NaN.
+                They leave out competing risks, and a warning says so if the data seemed to have any.
             shrink: A factor for the slopes, or True for that of the result's `validation`. The intercept, thresholds
                 or baseline hazard are estimated again.
             **reading: `sheet`, `header`, `separator`, `encoding`, `decimal`, `date_order` or `na_values`, for rows
@@ -98,6 +100,8 @@ class RegressionModel(ModelSummary):
             InputError: A column is absent, a value is unreadable, or a category has an unseen level.
         """
         times, factor = self._checked_times(times, linear), self._factor(shrink)
+        if times is not None and self._recipe.competing_risks:
+            warnings.warn(self._recipe.competing_risks, SelectionWarning, stacklevel=2)
         return self._predict(self._recipe.read(data, self._others(times), **reading), offset, linear, times, factor)
 
     def predict_batches(
@@ -108,6 +112,8 @@ class RegressionModel(ModelSummary):
 
         times, factor = self._checked_times(times, linear), self._factor(shrink)
         for table in read_batches(path, lenient=True, **self._recipe.options(path, self._others(times), reading)):
+            if times is not None and self._recipe.competing_risks:
+                table.notices.append(Notice(self._recipe.competing_risks))
             yield table, self._predict(table, None, linear, times, factor)
 
     def defer(self, **makers: Callable[[], Any]) -> None:

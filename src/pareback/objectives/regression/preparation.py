@@ -17,6 +17,7 @@ from pareback.data.table import Table
 from pareback.objectives.regression import evidence, options
 from pareback.objectives.regression.dependence import with_inferred_groups, with_survey_units
 from pareback.objectives.regression.design import Design
+from pareback.objectives.regression.families.cox import competing_risks
 from pareback.objectives.regression.families.registry import family_of, read_response
 from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Coding, Specification, Variable
@@ -78,6 +79,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         free = listing(name for at, name in enumerate(coding.features) if at not in conditions.signs)
         cautions.append(Notice(f"`signs` does not apply to a term with several coefficients: {free}."))
     recipe = _recipe(table, roles, response, coding, design, inferred.name if inferred else None)
+    cautions += [Notice(recipe.competing_risks)] if recipe.competing_risks else []
     return RegressionProblem(
         features=coding.features,
         criterion=criterion,
@@ -201,6 +203,7 @@ def _recipe(
         strata=strata,
         stratum_levels=tuple(zip(*levels, strict=True)),
         layouts=file_layouts(table.source, table.reading),
+        competing_risks=competing_risks(table, roles.variables.get("event", ())),
         trials=roles.variables.get("trials", [None])[0],
     )
 

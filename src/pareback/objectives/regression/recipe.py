@@ -46,6 +46,8 @@ class Recipe:
     random: tuple[RandomTerm, ...] = ()
     #: The options that the fitted file needed to be read, by its ending.
     layouts: Layouts = field(default_factory=dict)
+    #: For Cox: what its survival probabilities mean, if other kinds of event may have been censored.
+    competing_risks: str = ""
 
     @property
     def family(self) -> Family:

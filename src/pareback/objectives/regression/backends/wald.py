@@ -11,7 +11,7 @@ from pareback.objectives.regression.criteria import chi2_log_p, f_log_p
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.fits import Fit, barnard_rubin
 
-#: A finite estimate is never this uncertain, on the scale of the link, over its column's range.
+#: A finite estimate's error is never so large on the scale of the link, and also so many times that of least squares.
 _DIVERGING = 100.0
 #: A design effect below this is zero but for rounding.
 _SINGULAR = 1e-9
@@ -92,11 +92,29 @@ def whitening(covariance: FloatArray) -> FloatArray:
 
 
 def diverging(X: FloatArray, fit: Fit) -> BoolArray:
-    """Which coefficients of a separated fit run off to infinity."""
-    spans = np.ptp(X, axis=0)
-    spans = np.append(np.ones(fit.coefficients.shape[1] - len(spans)), spans)
+    """Which coefficients of a separated fit run off to infinity.
+
+    The rows that would hold such a one in place are fitted perfectly, and carry no information. So its error is huge
+    over its column's range. It is also huge beside that of least squares, which tells it from one that is uncertain
+    only because its column is far from zero, nearly a copy, or has an outlier.
+    """
+    leading = fit.coefficients.shape[1] - X.shape[1]
+    known = ~np.isnan(fit.coefficients[0, leading:])
+    plain = np.full(1 + len(known), np.nan)
+    plain[np.append(True, known)] = _least_squares_errors(X[:, known])
+    least = np.fmax(1 / np.append(1.0, np.where(known, np.ptp(X, axis=0), np.nan)), plain)
     errors = np.sqrt(fit.naive.diagonal()[: fit.coefficients.size]).reshape(fit.coefficients.shape)
-    return np.asarray(errors * spans > _DIVERGING).ravel()
+    return np.asarray(errors > _DIVERGING * np.append(least[:1].repeat(leading), least[1:])).ravel()
+
+
+def _least_squares_errors(X: FloatArray) -> FloatArray:
+    """Those of the intercept and the slopes, for noise of variance 1. An outlying row counts as an ordinary one."""
+    centred = X - (medians := np.median(X, axis=0))
+    spreads = np.array([np.median(sizes[sizes > 0]) for sizes in np.abs(centred.T)])
+    rows = np.column_stack([np.ones(len(X)), centred / spreads])
+    root = np.linalg.pinv(np.linalg.qr(rows / np.abs(rows).max(axis=1, keepdims=True), mode="r"))
+    slopes = root[1:] / spreads[:, None]
+    return np.asarray(np.linalg.norm(np.vstack([root[0] - medians @ slopes, slopes]), axis=1))
 
 
 def _blocks(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Feature, IntArray]) -> list[list[FloatArray]]:

@@ -11,6 +11,7 @@ from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, listing
 from pareback.core.names import spelling_key
 from pareback.data.column import Column, Kind
+from pareback.data.table import Table
 from pareback.engine.problem import Criterion
 from pareback.numerics.glm.cox import Cox
 from pareback.numerics.glm.curvature import Diagonal
@@ -23,9 +24,12 @@ from pareback.objectives.regression.families.classes import observed
 from pareback.objectives.regression.families.subjects import subjects
 from pareback.objectives.regression.family import Family, Fitting, linear_predictor
 from pareback.objectives.regression.fits import Baseline, Fit
+from pareback.objectives.regression.formula.terms import Variable
 from pareback.objectives.regression.response import Response
 from pareback.results.model_table import TermTest
 
+#: A column with more values than this is a measurement, and no list of the ways in which follow-up can end.
+_MOST_KINDS = 10
 _EVENT_WORDS = frozenset(("1", "true", "t", "yes", "y", "event", "dead", "death", "died", "deceased", "failed"))
 _CENSORED_WORDS = frozenset(("0", "false", "f", "no", "n", "censored", "censor", "alive", "living"))
 #: A direction that keeps less than this share of its information cannot be tested.
@@ -123,6 +127,20 @@ class CoxFamily(Family):
 
     def statistics(self, fit: Fit, sample_size: int, null_deviance: float) -> dict[str, float]:
         return {"null_deviance": null_deviance, "events": sample_size}
+
+
+def competing_risks(table: Table, events: Sequence[Variable]) -> str:
+    """What the survival probabilities mean, if an event such as `status == 2` leaves several kinds of row censored."""
+    for event in (each for each in events if each.transform and len(each.sources) == 1):
+        happened, status = event.column(table), table.column(event.sources[0])
+        others = status.take((_read_event(happened)[1] == 0) & ~status.missing)
+        if 1 < len(np.unique(others.values)) <= _MOST_KINDS:
+            return (
+                f"Rows where {status.name} is {' or '.join(observed(others)[0])} all count as censored. If some of "
+                "them had a competing event, the hazard ratios are cause-specific, and a survival probability is "
+                "that in a world without such events: one minus it overstates the real risk, the cumulative incidence."
+            )
+    return ""
 
 
 def _events(design: DesignArrays) -> FloatArray:
