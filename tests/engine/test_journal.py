@@ -538,6 +538,25 @@ def test_an_earlier_releases_resamples_are_kept_unless_their_family_was_mended(f
     assert pb.stability(objective, 2, checkpoint=path).inclusion == ({0: 0, 1: 1} if is_kept else fresh.inclusion)
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "is_kept"),
+    [
+        ("site", {"groups": "site"}, False),
+        ("site", {}, False),  # It was a candidate, whatever it was called.
+        ("site_id", {"criterion": "bic"}, True),
+    ],
+    ids=["robust tests", "newly an ID", "the same search"],
+)
+def test_an_earlier_releases_resamples_are_kept_unless_their_groups_count_otherwise(name, options, is_kept, path):
+    X, y = table(columns=2)
+    rows = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y, name: np.arange(len(y)) % 20})
+    pb.stability(pb.Regression(rows, "y", **options), 2, checkpoint=path)
+    spoil(path, "stability", lambda _, outcome: outcome | {"selected": []})
+    age(path)
+    objective = pb.Regression(rows if options else rows.rename(columns={name: "pid"}), "y", **options)
+    assert (pb.stability(objective, 2, checkpoint=path).inclusion["a"] == 0) == is_kept
+
+
 def test_an_earlier_release_may_have_made_other_columns_of_a_formula(path):
     def objective(formula, seed):
         return pb.Regression(pd.DataFrame(table(seed=seed)[0], columns=list("yabc")), formula=formula)

@@ -19,7 +19,6 @@ from pareback.core.arrays import pack, unpack
 from pareback.core.errors import Notice, SelectionWarning, listing
 from pareback.core.text import number
 from pareback.core.version import __version__
-from pareback.data.eligibility import is_subject_name
 from pareback.engine.checkpoint.identity import SEEDS, Hasher, is_collection
 from pareback.engine.checkpoint.journal import Journal
 from pareback.engine.parallel.work_queue import Job
@@ -105,7 +104,7 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
         if not (differing := min(_changed(record["parts"], identity.parts), differing, key=len)):
             break
     else:
-        if "release" not in record and differing <= _newer_parts(problem):
+        if "release" not in record and differing <= problem.newer_defaults:
             return None
         in_a_grid_search = "estimator" in identity.parts and "data" in differing
         raise journal.refusal(_CHANGED + listing(sorted(differing)), _IN_A_GRID_SEARCH if in_a_grid_search else "")
@@ -119,13 +118,6 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
     if other_score and (record.get("release") == __version__ or problem.n_rows is None):
         raise journal.refusal(_CHANGED + other_score)
     return None if other_score else (problem, identity)
-
-
-def _newer_parts(problem: Problem) -> frozenset[str]:
-    """The parts of a problem's identity that release 0.2.0 may have made otherwise from the same call."""
-    # It took a column such as Subject for a candidate.
-    has_subject = any(map(is_subject_name, problem.data.left_out))
-    return problem.newer_defaults | ({"data", "features", "settings", "folds"} if has_subject else set())
 
 
 def _staleness(journal: Journal, record: dict[str, Any], problem: Problem) -> Callable[[str, str], bool]:

@@ -28,7 +28,7 @@ from pareback.inference.truncated import MOST_DF
 from pareback.numerics.least_squares.moments import Moments
 from pareback.numerics.least_squares.solving import root_of
 from pareback.objectives.regression.backends.gaussian import GaussianBackend, GaussianEvaluator, GaussianState
-from pareback.objectives.regression.backends.wald import _dependence
+from pareback.objectives.regression.backends.wald import aliasing
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.criteria import GaussianLosses, Numbers, Penalties, f_log_p
 from pareback.results.result import StopReason
@@ -117,7 +117,7 @@ def _with_aliased(problem: RegressionBase, full: Slopes, equations: int) -> Floa
     aliased, blend = ~np.isin(np.arange(count), full.numbers), np.eye(count)
     if aliased.any():
         if design := problem.rows():
-            shares, lengths = _dependence(design, np.arange(count), aliased)
+            shares, lengths = aliasing(design, np.arange(count), aliased)
         else:
             root, lengths = root_of(system := cast(Any, problem.backend).system)[:, :-1], system.squares[:-1] ** 0.5
             shares = np.asarray(np.linalg.lstsq(root[:, ~aliased], root[:, aliased])[0], dtype=float)

@@ -9,6 +9,7 @@ import numpy as np
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.provenance import DataSummary, class_counts, fingerprint
+from pareback.data.eligibility import is_subject_name
 from pareback.data.layouts import file_layouts
 from pareback.data.leaks import leak_notices
 from pareback.data.loading import is_list_of_tables, load_stacked, load_table
@@ -37,9 +38,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     coding = specification.coding
     numbers = whole.matrix(coding.plain, keep_sparse=True)
     rows = choose_rows(whole, coding, numbers, roles, given.missing, has_exposure := bool(as_tuple(given.exposure)))
-    newer_defaults = {"data", "settings"} if has_exposure and rows.loses_most and given.missing is None else set()
-    # Up to release 0.2.0, a formula's calls could give other columns.
-    newer_defaults |= {"data"} if "(" in (given.formula or "") else set()
+    would_have_switched = has_exposure and rows.loses_most and given.missing is None
     given = replace(given, missing=rows.policy)
     table = whole if rows.used is None else whole.take(rows.used)
     columns, filled = roles.complete(rows.used)
@@ -66,7 +65,6 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     design = with_survey_units(with_inferred_groups(design, ids) if ids else design, roles, rows.used)
     if inferred := ids if design.groups is not None else None:
         given, design = options.with_repeating_id(given, design)
-        newer_defaults |= {"settings"} if given.test == "wald" else set()
     given, on_weights = options.with_survey_weights(given, design, columns.get("weights"))
     criterion, other_criteria = options.read_criteria(given, design, design.n)
     evidence.check_groups(design, criterion.name)
@@ -99,7 +97,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         used=None if rows.used is None else rows.used[::copies],
         table=table if coding.learns else None,
         repeating_id=ids,
-        newer_defaults=frozenset(newer_defaults),
+        newer_defaults=_newer_defaults(given, specification, inferred is not None, would_have_switched),
     )
 
 
@@ -122,6 +120,19 @@ def read_table(given: RegressionOptions) -> tuple[Table, IntArray | None]:
     is_list = is_list_of_tables(given.data)
     table, sources = load_stacked(given.data, **reading) if is_list else (load_table(given.data, **reading), None)
     return table.with_labels(labels, numbers), sources
+
+
+def _newer_defaults(
+    given: RegressionOptions, specification: Specification, has_inferred_groups: bool, would_have_switched: bool
+) -> frozenset[str]:
+    """The parts of a checkpoint's identity that release 0.2.0 may have made otherwise from the same call."""
+    changes = (
+        ("(" in (given.formula or ""), ["data"]),  # A formula's calls could give other columns.
+        (has_inferred_groups and given.test == "wald", ["settings"]),  # It took no groups from an ID.
+        (would_have_switched, ["data", "settings"]),  # It switched to indicators in spite of an exposure.
+        (any(map(is_subject_name, specification.left_out)), ["data", "features"]),  # Subject was a candidate.
+    )
+    return frozenset(part for applies, parts in changes if applies for part in parts)
 
 
 def _read_roles(given: RegressionOptions) -> Roles:

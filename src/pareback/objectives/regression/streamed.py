@@ -7,6 +7,7 @@ away.
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -19,6 +20,7 @@ from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, Notice
 from pareback.core.provenance import fingerprint
 from pareback.data.column import Kind
+from pareback.data.eligibility import REPEATING_ID, id_names
 from pareback.data.layouts import file_layouts
 from pareback.data.limits import check_memory
 from pareback.data.options import Reading, as_tuple
@@ -128,19 +130,24 @@ def _prepare(given: RegressionOptions, stream: Stream) -> StreamedProblem:
     excluded = set(stream.head.find_all(as_tuple(given.exclude), "column to exclude"))
     asked = stream.head.names if given.features is None else as_tuple(given.features)
     offered = [found for name in asked if (found := stream.head.find(name, "feature")) not in excluded]
-    stream.survey(list(dict.fromkeys([*offered, *roles.values()])))
+    numbered = _numbered_ids(stream) if given.groups is None else {}
+    stream.survey(list(dict.fromkeys([*offered, *roles.values(), *numbered])))
     _check_family(given, stream, roles["target"])
     taken = [name for role, name in roles.items() if given.features is None or not ROLES[role].also_feature]
     features, left_out = stream.head.candidates(given.features, given.exclude, taken)
-    if given.groups is None and (ids := stream.first.repeating_id([*features, *roles.values()])):
-        raise _NeedsRows(f"{ids.name!r} is an ID that repeats, and unless groups=False the errors need each row")
-    digester = Digester(_every_level(stream, features), roles)
+    used_names = [*features, *roles.values()]
+    if given.groups is None:
+        ids = stream.first.repeating_id(used_names)
+        _refuse_repeating([ids.name] if ids else [name for name, why in left_out.items() if why == REPEATING_ID])
+    numbered = {name: values for name, values in numbered.items() if name not in used_names}
+    digester = Digester(_every_level(stream, features), roles, numbered)
     width = len(digester.coding.owner)
     if not given.stream and width > _WIDE:
         raise _NeedsRows("the data is wide")
     check_memory(8 * _SQUARES * width**2, f"Streaming {width:,} columns", "Leave out `stream`, or use fewer features.")
-    read = partial(stream.fold, list(dict.fromkeys([*features, *roles.values()])), width)
+    read = partial(stream.fold, list(dict.fromkeys([*used_names, *numbered])), width)
     digest = read(digester)
+    _refuse_repeating([name for name, count in digest.n_first_ids.items() if count > len(numbered[name])])
     has_exposure = bool(as_tuple(given.exposure))
     if given.missing is None and not (given.stream or has_exposure) and digest.omissions.loses_most:
         raise _NeedsRows("most rows are incomplete, and indicators need each row")
@@ -180,6 +187,21 @@ def _prepare(given: RegressionOptions, stream: Stream) -> StreamedProblem:
     return StreamedProblem(**{each.name: getattr(small, each.name) for each in fields(RegressionBase)} | changes)
 
 
+def _numbered_ids(stream: Stream) -> dict[Feature, FloatArray]:
+    """The numeric IDs that do not repeat in the first rows, with their values there. They may, in a file of waves."""
+    found = {}
+    for name in id_names(stream.first.names):
+        with suppress(InputError):  # A column that is not used never causes an error.
+            if (column := stream.first.column(name)).unfit in ("ID", "row counter"):
+                found[name] = column.values[~column.missing]
+    return found
+
+
+def _refuse_repeating(ids: list[Feature]) -> None:
+    if ids:
+        raise _NeedsRows(f"{ids[0]!r} is an ID that repeats, and unless groups=False the errors need each row")
+
+
 def _check_family(given: RegressionOptions, stream: Stream, target: Feature) -> None:
     column = stream.head.column(target)
     if column.kind is Kind.CATEGORY:
@@ -216,6 +238,8 @@ class Digester:
     coding: Coding
     #: The column of each role.
     roles: dict[str, Feature]
+    #: See `_numbered_ids`.
+    first_ids: dict[Feature, FloatArray]
     factored: bool = False
 
     def __call__(self, batch: Batch) -> Digest:
@@ -227,8 +251,11 @@ class Digester:
         y = batch.column(self.roles["target"]).values
         lost = y[incomplete & ~np.isnan(y)]
         sums = np.array([len(lost), lost.sum(), y[used].sum()])
+        seen = Counter(
+            {name: int(np.isin(batch.column(name).values, ids).sum()) for name, ids in self.first_ids.items()}
+        )
         if not omissions.n_used:
-            return Digest(self, omissions, sums, None)
+            return Digest(self, omissions, sums, seen, None)
         rows = used.nonzero()[0]
         is_whole = len(rows) == len(used)
         columns, filled = roles.complete(None if is_whole else used)
@@ -237,7 +264,9 @@ class Digester:
         y = columns["target"].values - filled.pop("offset", 0.0)
         design = Design(GaussianFamily(), X, self.coding.owner, y, **filled)
         moments = Moments.of(design.X, design.y, design.row_weights, factored=self.factored)
-        return Digest(self, omissions, sums, Used(moments, design.n, design.log_weights, self.sample(batch, rows)))
+        return Digest(
+            self, omissions, sums, seen, Used(moments, design.n, design.log_weights, self.sample(batch, rows))
+        )
 
     def sample(self, batch: Batch, rows: IntArray) -> Batch:
         """A few of these rows, with every level that they have and the least, the greatest and a middling target."""
@@ -270,6 +299,8 @@ class Digest:
     omissions: Omissions
     #: The number of incomplete rows that have a target, its sum in them, and its sum in the rows used.
     sums: FloatArray
+    #: How many rows hold one of the digester's `first_ids`, by column.
+    n_first_ids: Counter[Feature]
     used: Used | None
 
     def __add__(self, other: Digest) -> Digest:
@@ -282,4 +313,4 @@ class Digest:
             n, log_weights = first.n + second.n, first.log_weights + second.log_weights
             used = Used(first.moments + second.moments, n, log_weights, sample)
         omissions = Omissions(*map(add, self.omissions, other.omissions))
-        return Digest(self.digester, omissions, self.sums + other.sums, used)
+        return Digest(self.digester, omissions, self.sums + other.sums, self.n_first_ids + other.n_first_ids, used)

@@ -123,7 +123,7 @@ def _blocks(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Feature,
     between = np.zeros_like(fit.covariance) if fit.between is None else fit.between
     covariances = np.array([fit.naive, fit.covariance - between, between])
     aliased = np.isnan(estimates[entries[0]])
-    dependence = _dependence(design, columns, aliased) if aliased.any() else None
+    dependence = aliasing(design, columns, aliased) if aliased.any() else None
     blocks = []
     for members in terms.values():
         leaving = np.zeros(len(columns), dtype=bool)
@@ -142,7 +142,7 @@ def _blocks(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Feature,
     return blocks
 
 
-def _dependence(design: Design, columns: IntArray, aliased: BoolArray) -> tuple[FloatArray, FloatArray]:
+def aliasing(design: Design, columns: IntArray, aliased: BoolArray) -> tuple[FloatArray, FloatArray]:
     """How the aliased columns are made of the others, all standardised within strata; and the columns' spreads."""
     X = design.dense(columns)
     strata = np.zeros(len(X)) if design.strata is None else design.strata
