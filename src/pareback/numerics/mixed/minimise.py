@@ -31,7 +31,9 @@ DIFFERENCE = 1e-4
 #: A direction whose eigenvalue of Φ is below the first has no variance. Below the second it is at the boundary.
 _ZERO, _BOUNDARY = 1e-4, 0.1
 #: The boundary is tried if, by the Hessian, the deviance there is at most this much higher.
-_WITHIN_REACH = 12.0
+_WITHIN_REACH = 100.0
+#: From the boundary, a fit is tried again with this relative standard deviation for every effect.
+_WIDE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +110,11 @@ def lowest_minimum(deviance: Deviance[P], near: Minimum[P] | None, precise: bool
         known = origin.hessian if origin and np.array_equal(parameters, origin.point.x[:count]) else None
         return _descend(deviance, start, known, precise)
 
-    warm = descend(near.point.x[:count], near) if near else None
-    if (best := warm or descend(structure.cold(), None)) is None:
+    if (best := (near and descend(near.point.x[:count], near)) or descend(structure.cold(), None)) is None:
         return None
-    found, (values, axes) = [best], structure.axes(best.point.x[:count])
-    if warm and np.abs(values).min() < _BOUNDARY:
-        found.append(descend(structure.cold(), best) or best)
+    found = [best]
+    if np.abs(structure.axes(best.point.x[:count])[0]).min() < _BOUNDARY:
+        found.append(descend(structure.cold(_WIDE), best) or best)
     best = _first_lowest(found, deviance.tolerance)
     values, axes = structure.axes(best.point.x[:count])
     for at in np.flatnonzero(np.abs(values) >= _BOUNDARY):

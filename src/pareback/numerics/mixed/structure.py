@@ -116,9 +116,9 @@ class Structure:
     def n_parameters(self) -> int:
         return len(self._free[0])
 
-    def cold(self) -> FloatArray:
-        """The parameters at which Λ is the identity."""
-        return np.diag(np.arcsinh(1 / self._scale[:, 0]))[self._free]
+    def cold(self, deviation: float = 1.0) -> FloatArray:
+        """The parameters at which Λ is `deviation` times the identity."""
+        return np.diag(np.arcsinh(deviation / self._scale[:, 0]))[self._free]
 
     def root(self, parameters: FloatArray) -> tuple[FloatArray, Callable[[FloatArray], FloatArray]]:
         """One level's Λ for all groupings, d × d; and what turns a gradient by Λ into one by the parameters.

@@ -76,8 +76,8 @@ class FinalMixedFit(FinalFit):
         wide = [term.notation for term, own in terms if variances[own[0]] > _WIDE**2]
         if wide and not self.design.family.dispersed:
             text = (
-                f"The standard deviation of {listing(wide)} is over {_WIDE}: in most groups, the outcome never or always "
-                "occurs. Laplace's approximation is poor then. Give the grouping as `groups` instead."
+                f"The standard deviation of {listing(wide)} is over {_WIDE}: in most groups, the outcome never or "
+                "always occurs. Laplace's approximation is poor then. Give the grouping as `groups` instead."
             )
             notices.append(Notice(text, serious=True))
         return notices

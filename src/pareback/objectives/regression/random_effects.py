@@ -41,11 +41,12 @@ def with_random_effects(
     if not (terms := roles.random_terms):
         return design, (), []
     _check_model(design, terms, roles)
-    groups = {each.name: each if used is None else each.take(used) for each in roles.columns["random"]}
+    beside = {each.name: each if used is None else each.take(used) for each in roles.columns["random"]}
     levels: dict[str, IntArray] = {}
     learned, columns = [], []
     for given in terms:
-        term, codes = given.learned(table, [groups[each.label] for each in given.variables], design.counts)
+        groups = [each.column(table) if each.sources else beside[each.label] for each in given.variables]
+        term, codes = given.learned(table, groups, design.counts)
         learned.append(term)
         columns.append(term.columns(table))
         levels.setdefault(term.grouping, codes)

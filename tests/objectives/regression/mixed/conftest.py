@@ -16,14 +16,22 @@ def plots():
     slopes = (0.3 * rng.standard_normal(14)[site] + 0.1) * (t - 2004) + 0.5 * rng.standard_normal(30)[rater] * b
     y, size, trials = eta + slopes + rng.standard_normal(n), rng.uniform(0.5, 3, n), rng.integers(1, 7, n)
     hits = rng.binomial(trials, 1 / (1 + np.exp(-eta)))
-    columns = {
-        **{"a": a, "b": b, "noise": noise, "t": t - 2001, "year": t, "kind": kind, "size": size},
-        **{"soil": np.array(["clay", "loam", "sand"])[site % 3], "height": rng.standard_normal(14)[site]},
-        **{"site": [f"s{each}" for each in site], "plot": plot, "rater": rater, "flat": y.argsort().argsort() % 8},
-        **{"y": y, "ill": (eta + rng.logistic(size=n) > 0).astype(int), "hits": hits, "misses": trials - hits},
-        **{"count": rng.poisson(size * np.exp(eta / 2)), "row": np.arange(n), "copies": rng.integers(1, 4, n)},
-    }
-    return pd.DataFrame(columns)
+    frame = pd.DataFrame({"a": a, "b": b, "noise": noise, "t": t - 2001, "year": t, "kind": kind, "size": size})
+    return frame.assign(
+        soil=np.array(["clay", "loam", "sand"])[site % 3],
+        height=rng.standard_normal(14)[site],
+        site=[f"s{each}" for each in site],
+        plot=plot,
+        rater=rater,
+        flat=y.argsort().argsort() % 8,
+        y=y,
+        ill=(eta + rng.logistic(size=n) > 0).astype(int),
+        hits=hits,
+        misses=trials - hits,
+        count=rng.poisson(size * np.exp(eta / 2)),
+        row=np.arange(n),
+        copies=rng.integers(1, 4, n),
+    )
 
 
 @pytest.fixture(scope="session")

@@ -60,7 +60,7 @@ GENERAL = {
     "cloglog": ("ill ~ a + height + (1 | site)", {"link": "cloglog"}, "binomial('cloglog')"),
     "trials": ("cbind(hits, misses) ~ a + height + (1 | site / plot) + (1 | rater)", {}, "binomial"),
     "rates": ("count ~ a + kind + offset(log(size)) + (1 | site) + (1 | row)", {"family": "poisson"}, "poisson"),
-    "zero variance, counts": ("count ~ a + (1 | site) + (1 | plot) + (1 | soil)", {"family": "poisson"}, "poisson"),
+    "zero variance, counts": ("count ~ a + kind + (1 | site) + (1 | kind)", {"family": "poisson"}, "poisson"),
 }
 MATCHED = {
     "one case": "case ~ a + noise + kind + strata(set)",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pareback.core.arrays import Feature, FloatArray, IntArray
-from pareback.data.column import Column, ColumnSchema, combinations
+from pareback.data.column import Column, ColumnSchema, Kind, combinations, label_of
 from pareback.data.table import Table
 from pareback.objectives.regression.formula.terms import Coding, Term, Variable
 from pareback.objectives.regression.response import INTERCEPT
@@ -54,9 +55,10 @@ class RandomTerm:
         if not self.intercept and (first := next(factors, None)) is not None:
             # As in R, the first category takes the place of the intercept, with all its levels.
             slopes = replace(slopes, terms=slopes.terms | {first: Term(slopes.terms[first].variables, (True,))})
-        # New rows are read as labels, so that anything unknown is a new group.
         variables = tuple(
-            replace(each, schemas={each.sources[0]: column.schema}) if each.sources and not each.transform else each
+            replace(each, schemas={each.sources[0]: _as_labels(column.schema)})
+            if each.sources and not each.transform
+            else each
             for each, column in zip(self.variables, groups, strict=True)
         )
         labels, codes = _distinct(groups)
@@ -67,9 +69,26 @@ class RandomTerm:
         if not self.effects or not all(each.sources and all(map(table.has, each.sources)) for each in self.variables):
             return np.zeros(table.n_rows)
         labels, codes = _distinct([each.column(table).as_category() for each in self.variables])
+        labels = tuple(map(_spelled_as, self.labels, labels))
         place_of = {group: at for at, group in enumerate(zip(*self.labels, strict=True))}
         places = np.array([place_of.get(group, -1) for group in zip(*labels, strict=True)])[codes]
         return np.where(places < 0, 0.0, np.vecdot(self.columns(table), np.transpose(self.effects)[places]))
+
+
+def _as_labels(schema: ColumnSchema) -> ColumnSchema:
+    """How to read a grouping in new rows. Text among numbers is no error there, but a new group."""
+    return replace(schema, levels_of=None) if schema.levels_of is Kind.NUMBER else schema
+
+
+def _spelled_as(known: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str, ...]:
+    """If the known labels are all plain numbers, 7.0 is the group 7."""
+
+    def plain(label: str) -> str | None:
+        with suppress(ValueError):
+            return label_of(float(label))
+        return None
+
+    return tuple(plain(each) or each for each in labels) if all(plain(each) == each for each in known) else labels
 
 
 def _distinct(columns: list[Column]) -> tuple[tuple[tuple[str, ...], ...], IntArray]:
