@@ -145,7 +145,7 @@ def uneven_groups(count, seed):
     )
 
 
-def levels(tables=250):
+def levels(tables=400):
     """The share of noise terms with p below 0.05, in the model with all terms."""
     for name, (left, options) in MODELS.items():
         shares = []

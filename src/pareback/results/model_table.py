@@ -107,7 +107,7 @@ class ModelSummary:
             with np.errstate(over="ignore"):
                 ratios = np.exp(frame[["estimate", "low", "high"]].mask(diverges, axis=0).to_numpy(dtype=float))
             frame[[self.ratio_name.replace(" ", "_"), "ratio_low", "ratio_high"]] = ratios
-        frame["estimate"] = frame["estimate"].mask(diverges, np.copysign(np.inf, frame["estimate"]))
+        frame["estimate"] = frame["estimate"].mask(diverges, frame["estimate"] * np.inf)
         return frame
 
     def tests(self) -> Any:

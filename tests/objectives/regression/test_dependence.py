@@ -88,6 +88,15 @@ class TestRepeatingId:
         assert says(found, "as if the rows were independent")
         assert pb.stability(found, 2).failures == {}
 
+    @pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
+    @pytest.mark.parametrize("kind", [np.arange(300) % 25, np.arange(300) < 8])
+    def test_aic_steps_in_where_a_term_has_no_robust_test(self, frame, kind):
+        table = frame[["ill", "a"]].assign(kind=np.char.add("k", kind.astype(str)), pid=np.arange(300) // 25)
+        table.loc[:7, "ill"] = "yes"
+        result = pb.select(pb.Regression(table, "ill"))
+        assert result.selected == pb.select(pb.Regression(table, "ill", groups=False)).selected
+        assert says(result, "no robust test")
+
     def test_a_second_criterion_may_choose(self, study, visits):
         result = pb.select(pb.Regression(visits, "y", TERMS), choose="bic")
         on_path = [TERMS[:4], TERMS]
@@ -182,6 +191,11 @@ def test_only_a_diverging_coefficient_has_no_finite_estimate(frame, target, valu
     assert summary.loc["marker"].drop("estimate").isna().all()
     assert np.isfinite(summary.drop("marker")[["estimate", "standard_error"]]).all(axis=None)
     assert np.isfinite(model.predict(table)).all()
+
+
+def test_a_cox_model_with_no_terms_has_an_empty_summary(study):
+    result = pb.select(pb.Regression(study, "time", ["side"], event="died", groups="clinic"), size=0)
+    assert result.model.summary().empty
 
 
 def test_survival_past_competing_events_is_explained(frame, tmp_path):

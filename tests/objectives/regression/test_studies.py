@@ -218,7 +218,7 @@ class TestImputations:
         ({"groups": "clinic"}, {"method": "exhaustive"}, "p-values cannot"),
         ({"imputation": "copies", "criterion": "aic"}, {}, "no rule pools"),
         ({"groups": 2**60 + np.arange(300) % 50 * 100}, {}, "too many digits"),
-        ({"strata": "side", "stream": True}, {}, "are for Cox models"),
+        ({"strata": "side", "stream": True}, {}, "`strata` need each row"),
         ({"groups": np.ones(300)}, {}, "too few groups: all rows are in one"),
         ({"groups": "died", "sampling_weights": "pw"}, {"method": "backward"}, "survey's 1 degree of freedom"),
         ({"groups": True}, {}, "must name the column"),

@@ -10,13 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
-from pareback.core.errors import InputError
+from pareback.core.errors import InputError, Notice
 from pareback.core.protocol import State
 from pareback.core.provenance import DataSummary, fingerprint
 from pareback.data.table import RowGroups, Table
 from pareback.engine.problem import Criterion, Predictions, RowLayout, RowProblem
 from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.backends.gaussian import GaussianBackend
+from pareback.objectives.regression.backends.wald import wald_tests
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.criteria import INFORMATION_CRITERIA, Penalties, criterion_named
 from pareback.objectives.regression.design import Design
@@ -61,11 +62,17 @@ class RegressionProblem(RegressionBase, RowProblem):
         return self.design
 
     def settled(self, method: str | None) -> Self:
-        """A search that compares subsets cannot go by the tests that an ID made the default, so it goes by AIC."""
+        """Where the tests that an ID made the default cannot serve, the search goes by AIC."""
         design = self.design
         is_by_id = self.repeating_id and design.is_design_based and not design.is_survey and design.imputations == 1
-        if not (is_by_id and self.default_criterion) or method in (None, *_BY_TESTS):
+        if not (is_by_id and self.default_criterion):
             return super().settled(method)
+        if method not in (None, *_BY_TESTS):
+            reason = f"P-values cannot guide method={method!r}"
+        elif (usual := super().settled(method)).obstacle or method == "forward" or self._can_test_every_term():
+            return usual
+        else:
+            reason = "Some term has no robust test, as it separates the outcomes or has too many levels for the groups"
         criterion, *others = (criterion_named(name, design.n) for name in INFORMATION_CRITERIA)
         settings = {name: value for name, value in self.settings.items() if name not in ("alpha", "test")}
         return replace(
@@ -75,7 +82,11 @@ class RegressionProblem(RegressionBase, RowProblem):
             other_criteria=others,
             test=None,
             settings=settings | {"criterion": criterion.name},
-            notices=[RANKS_BY_LIKELIHOOD if each == DESIGN_BASED_AIC else each for each in self.notices],
+            notices=[
+                *(each for each in self.notices if each != DESIGN_BASED_AIC),
+                Notice(f"{reason}, so AIC is used."),
+                RANKS_BY_LIKELIHOOD,
+            ],
         ).settled(method)
 
     def identity(self) -> dict[str, Any]:
@@ -185,6 +196,17 @@ class RegressionProblem(RegressionBase, RowProblem):
     def __getstate__(self) -> dict[str, object]:
         # A worker makes its own backend.
         return {name: value for name, value in vars(self).items() if name != "backend"}
+
+    def _can_test_every_term(self) -> bool:
+        design, columns = self.design, np.arange(len(self.design.owner))
+        if (fit := self.backend.fit(columns)).separated:
+            return False
+        wide = np.flatnonzero(np.bincount(design.owner) * design.equations > 1)
+        try:
+            wald_tests(design, fit, columns, {at: np.flatnonzero(design.owner == at) for at in wide.tolist()})
+        except InputError:
+            return False
+        return True
 
     def _fits_all(self) -> bool:
         """Whether the model with every feature has a score."""
