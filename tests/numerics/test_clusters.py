@@ -89,6 +89,14 @@ def test_columns_may_depend_on_each_other_or_be_zero():
     assert_allclose(found.changes[:, :4], plain.changes, atol=1e-10)
 
 
+def test_many_tests_are_taken_a_few_at_a_time(monkeypatch):
+    codes, X, noise, _ = drawn(LAYOUTS["few and uneven"], False)
+    found = Leverages(X.T, noise, None, stacks_of(codes))
+    together = found.degrees_of_freedom(np.eye(4)[:, None])
+    monkeypatch.setattr(clusters, "_MOST_EXACT", 5)
+    assert_allclose(found.degrees_of_freedom(np.eye(4)[:, None]), together)
+
+
 def test_the_degrees_of_freedom_of_a_huge_term_are_close(monkeypatch):
     monkeypatch.setattr(clusters, "_MOST_EXACT", 10)
     assert_as_defined(*drawn([3, 8, 20] * 10, False, width=14), np.eye(14)[1:], df_tolerance=0.05)

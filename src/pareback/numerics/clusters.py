@@ -94,7 +94,9 @@ class Leverages:
         That is Satterthwaite's number for one contrast, and HTZ for several (Tipton and Pustejovsky 2015). `contrasts`
         is (tests, contrasts, basis), and each stands for one in every equation.
         """
-        _, size, width = contrasts.shape
+        tests, size, width = contrasts.shape
+        if tests > 1 and tests * (size * width) ** 2 > _MOST_EXACT**2:  # Each test needs a matrix of that square.
+            return np.concatenate([self.degrees_of_freedom(some, equations) for some in np.array_split(contrasts, 2)])
         if size > 1:
             expected = contrasts @ sum((each.mT @ each if _is_short(each) else each).sum(0) for each, _ in self._stacks)
             variances, axes = np.linalg.eigh(expected @ contrasts.mT)
