@@ -5,12 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from scipy import stats
+from scipy import sparse, stats
 
 import pareback as pb
 from pareback.cli.main import main
 from pareback.core.text import pvalue
-from pareback.inference import method
+from pareback.inference import method, splitting
+from pareback.resampling.repeat import Selection
+from pareback.searches.greedy import Backward
 
 pytestmark = pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
 
@@ -145,6 +147,79 @@ def test_a_term_that_separates_is_tested_and_has_no_estimate():
     assert "e+" not in str(result)
 
 
+def test_complete_separation_is_named_as_the_reason_for_splitting():
+    found = select(table(9, 80, (1, 0)).assign(y=lambda each: (each.x0 > 0) * 1)).inference()
+    assert "separates" in found.attrs["explanation"]
+    assert found.pvalue["x0"] == found.term_pvalue["x0"] < 0.001
+
+
+def halves_of(result):
+    selection = Selection.of(result, 0, {})
+    return [splitting._split(selection, index) for index in range(10)]
+
+
+def test_a_half_shares_a_terms_level_among_its_slopes():
+    result = select(table(slopes=(1,)).assign(g=np.resize(list("abcd"), 200)), keep=["x0", "g"])
+    assert [figures[-1] for figures in halves_of(result)[0]["slopes"].values()] == [2, 6, 6, 6]
+
+
+def test_a_half_allows_for_overdispersion_in_the_test_of_a_factor():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.resize(list("abcdef"), 200), "y": rng.poisson(100 * rng.gamma(2, size=200))})
+    assert np.median([half["terms"]["0"] for half in halves_of(select(frame, family="poisson", keep=["g"]))]) > 0.05
+
+
+def test_the_halves_do_not_call_the_callback():
+    seen = []
+    result = pb.select(pb.Regression(table(8, 40, (2,) + (0,) * 50), "y"), callback=seen.append)
+    assert result.inference().attrs["method"] == "splitting"
+    assert len(seen) == len(result.steps)
+
+
+def test_a_streamed_file_is_split_only_as_it_was(tmp_path):
+    frame = table(8, 40, (2,) + (0,) * 50)
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    first, second = (select(tmp_path / "rows.csv", stream=True) for _ in range(2))
+    pd.testing.assert_frame_equal(first.inference(), select(frame).inference())
+    frame.assign(y=-frame.y).to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(pb.InputError, match="has changed"):
+        second.inference()
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "gamma", "link": "log"}])
+def test_an_exact_fit_is_refused(options):
+    frame = table().assign(y=lambda each: each.x0 + each.x1 / 3)
+    frame["y"] = np.exp(frame.y) if options else frame.y + 1e6
+    with pytest.raises(pb.InputError, match="exactly"):
+        select(frame, **options).inference()
+
+
+@pytest.mark.parametrize("share", [1e-3, 1e-5, 1e-6])
+def test_a_small_share_of_an_unselected_column_still_makes_a_dependence(share):
+    frame = table().assign(near=lambda each: each.x0 + share * each.x1)[["x0", "x1", "near", "x2", "y"]]
+    found = select(frame, keep=["x0", "near"]).inference()
+    expected = full_model(frame.drop(columns="x1")).summary().estimate[["x0", "near"]]
+    assert found.estimate[["x0", "near"]].tolist() == pytest.approx(expected.tolist(), rel=1e-3)
+
+
+def test_a_factor_with_more_levels_than_there_are_groups_costs_no_other_term_its_figures():
+    frame = table().assign(patient_id=np.arange(200) // 10, g=np.resize(list("abcdefghijklmnopqrstuvw"), 200))
+    found = select(frame, criterion="bic", keep=["g"]).inference()
+    assert found.pvalue["x0"] < 0.001
+    assert found.term_pvalue["g[b]"] == 1
+    assert "too few groups to test g" in found.attrs["explanation"]
+
+
+def test_a_mixed_model_has_the_errors_of_reml_though_its_search_has_not():
+    rng, school = np.random.default_rng(0), np.arange(120) // 10
+    frame = pd.DataFrame(rng.normal(size=(12, 5))[school]).add_prefix("x").assign(school=school)
+    frame["y"] = rng.normal(size=12)[school] + rng.normal(size=120)
+    # In a balanced design, that is the regression of the schools' means.
+    columns, means = ["estimate", "low", "high", "pvalue"], frame.groupby("school").mean().reset_index(drop=True)
+    found = select(frame, random="school", keep=["x0"]).inference().loc["x0", columns]
+    assert found.tolist() == pytest.approx(full_model(means).summary().loc["x0", columns].tolist(), rel=1e-3)
+
+
 def test_an_empty_selection_has_an_empty_inference():
     assert pb.select(pb.Regression(table(), "y"), size=0).inference().empty
 
@@ -187,6 +262,52 @@ def test_every_view_leads_with_it(tmp_path):
         assert "ignoring the selection" in view
     lines = result.plot("coefficients").collections[0].get_segments()
     assert lines[1][:, 0] == pytest.approx(np.array([found.low, found.high]) * result.model.table[2].spread)
+
+
+def test_a_search_that_cannot_be_replayed_costs_no_view_or_file(tmp_path):
+    class NeedsRows(Backward):
+        def walk(self, run):
+            assert run.problem.design
+            return super().walk(run)
+
+    result = select(table(), method=NeedsRows())
+    assert "AttributeError" in str(result)
+    result.save(tmp_path / "result.json")
+    assert pb.load(tmp_path / "result.json").selected == pickle.loads(pickle.dumps(result)).selected == result.selected
+    with pytest.raises(AttributeError):
+        result.inference()
+
+
+@pytest.mark.parametrize("count", [5, 50])
+def test_work_that_proves_slow_is_given_up_unless_it_was_asked_for(count, monkeypatch):
+    monkeypatch.setattr(method, "MOST_SECONDS", 0.0)
+    result = pb.select(pb.Regression(table(8, 40, (2,) + (0,) * count), "y"), n_jobs=2)
+    assert result._inferred().postponed
+    assert result.inference().pvalue["x0"] < 0.001
+
+
+@pytest.mark.parametrize("has_factor", [False, True])
+def test_many_columns_are_not_begun_on_unasked(has_factor, monkeypatch):
+    rng = np.random.default_rng(0)
+    if has_factor:
+        result = select(table(n=1200).assign(g=rng.integers(300, size=1200)), categorical="g", keep=["g"], groups=False)
+    else:
+        X = sparse.random_array((5000, 2000), density=0.005, rng=rng, format="csc")
+        result = pb.select(pb.Regression(X, rng.normal(size=5000)), "forward", size=1)
+    monkeypatch.setattr(method, "Slopes", lambda *_: pytest.fail("A model was fitted."))
+    assert result._inferred().postponed
+
+
+def test_ctrl_c_during_it_costs_no_file(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pareback.inference.replay._State.scan", interrupt)
+    table().to_csv(rows := tmp_path / "rows.csv", index=False)
+    files = ["--save", str(tmp_path / "result.json"), "--report", str(tmp_path / "report.html")]
+    assert CliRunner().invoke(main, ["select", str(rows), "--target", "y", *files]).exit_code == 130
+    assert pb.load(tmp_path / "result.json").selected == select(table()).selected
+    assert "Final model" in (tmp_path / "report.html").read_text()
 
 
 def test_long_work_waits_until_it_is_asked_for(monkeypatch, tmp_path):

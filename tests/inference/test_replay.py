@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import pareback as pb
 from pareback.inference.replay import Replay
@@ -80,6 +81,8 @@ def test_a_gaussian_replay_is_the_search_on_other_rows(objective, search):
         {"target": "y", "groups": "cluster"},
         {"target": "event", "groups": "cluster", "criterion": "aic"},
         {"target": "y", "sampling_weights": "weight"},
+        {"target": "y", "random": "cluster"},
+        {"target": "event", "strata": "cluster"},
     ],
     ids=lambda options: "-".join(options.values()),
 )
@@ -107,3 +110,12 @@ def test_at_the_observed_estimates_a_replay_nearly_always_agrees(options):
             assert set(found.term) == set(result.selected)
             assert np.isfinite(found.drop(columns="term")).all(axis=None)
     assert np.mean(agreements) > 0.9
+
+
+@pytest.mark.parametrize(("test", "critical"), [("f", stats.t(6).isf(0.025)), ("wald", stats.norm.isf(0.025))])
+def test_a_mixed_model_is_replayed_on_the_degrees_of_freedom_of_its_test(test, critical):
+    rng, school = np.random.default_rng(0), np.arange(80) // 10
+    x = rng.normal(size=8)[school]
+    frame = pd.DataFrame({"x": x, "school": school, "y": 3 * x + rng.normal(size=8)[school] + rng.normal(size=80)})
+    replay, full, _ = replay_of(pb.select(pb.Regression(frame, "y", random="school", criterion="pvalue", test=test)))
+    assert [chosen(replay, share * critical * full.errors - full.values) for share in (0.98, 1.02)] == [(), ("x",)]

@@ -20,6 +20,8 @@ from pareback.objectives.regression.base import RegressionBase
 
 #: A column takes no part in a dependence in which it has less than this share.
 _UNRELATED = 1e-5
+#: A smaller share than this may be rounding.
+_ROUNDING = 1e-8
 
 
 class TermFigures(NamedTuple):
@@ -54,10 +56,9 @@ class Conditional:
         offered = self._selected | ~containing[self._unit_of]
         allowed = self._identifying(offered, numbers)
         model, twins = self._model(allowed.tobytes()), np.flatnonzero(offered & ~allowed).tolist()
-        own, contrasts = (
-            model.numbers.searchsorted(numbers),
-            self._inverse(allowed.tobytes())[numbers] @ self._full.root,
-        )
+        own = model.numbers.searchsorted(numbers)
+        # A row for each of the term's slopes in its own model, as a blend of the full model's slopes.
+        contrasts = self._inverse(allowed.tobytes())[numbers] @ self._full.root
         # What the term means depends on which features were left out, so a replay must agree about those too.
         watched = containing | np.isin(np.arange(len(self._space)), self._unit_of[twins])
 
@@ -71,6 +72,7 @@ class Conditional:
             direction = covariances @ (np.linalg.lstsq(correlations, step / errors)[0] / errors)
             return find_set(self._agrees_along(direction, origin, watched), origin, **ends)
 
+        name, notes = self._problem.features[term], []
         slopes, rivals = [], len(self._full.values)
         for at, (value, error, df) in enumerate(np.transpose([model.values, model.errors, model.df])[own].tolist()):
             within = where_selected(np.array([at]), value / error, np.array([error]))
@@ -78,15 +80,20 @@ class Conditional:
             slopes.append(Figures(estimate * error, low * error, high * error, pvalue))
         if len(own) > 1:
             statistic, count, df = model.test(own)
-            length = (statistic * count) ** 0.5
-            step = model.values[own] / (length or 1.0)
-            within = where_selected(np.arange(len(own)), length, step, null=count**0.5, least=0.0)
-            pvalue = length_pvalue(length, count, df, within, rivals)
-        others = np.flatnonzero(allowed & ~self._selected).tolist() if pvalue >= 0.05 else []
-        doubts = stand_ins(self._replay.R, self._replay.owner, self._slopes, term, others) if others else []
-        name, names = self._problem.features[term], listing(self._problem.features[twin] for twin in twins)
-        note = f"The rows cannot tell {name} from {names}, so its effect includes theirs." if twins else ""
-        return TermFigures(slopes, pvalue, [] if self._space.kept[unit] else doubts, note)
+            if length := (statistic * count) ** 0.5:
+                step = model.values[own] / length
+                within = where_selected(np.arange(len(own)), length, step, null=count**0.5, least=0.0)
+                pvalue = length_pvalue(length, count, df, within, rivals)
+            else:
+                pvalue = 1.0
+                notes += [f"There are too few groups to test {name} as a whole."] if model.is_adjusted else []
+        if twins:
+            names = listing(self._problem.features[twin] for twin in twins)
+            notes.append(f"The rows cannot tell {name} from {names}, so its effect includes theirs.")
+        others = np.flatnonzero(allowed & ~self._selected).tolist()
+        in_doubt = pvalue >= 0.05 and not self._space.kept[unit]
+        doubts = stand_ins(self._replay.R, self._replay.owner, self._slopes, term, others) if in_doubt else []
+        return TermFigures(slopes, pvalue, doubts, " ".join(notes))
 
     def _agrees_along(self, direction: FloatArray, origin: float, watched: BoolArray) -> Callable[[float], bool]:
         def agrees(value: float) -> bool:
@@ -99,10 +106,13 @@ class Conditional:
         """The `allowed` features, less the unselected ones that the slopes `numbers` cannot be told from."""
         R, owner = self._replay.R, self._replay.owner
         lengths = np.linalg.norm(R, axis=0)
+        # A slope that the selected model can barely estimate is lost to a column with a much smaller share.
+        inflation = np.linalg.norm(self._inverse(self._selected.tobytes())[numbers], axis=1) * lengths[numbers]
+        least = (_UNRELATED / inflation).clip(min=_ROUNDING)[:, None] * lengths
         while True:
             # Where a slope can be estimated, its row of this projection is 0 for every other column.
             shares = np.abs(self._inverse(allowed.tobytes())[numbers] @ R) * lengths[numbers, None]
-            tangled = (shares > _UNRELATED * lengths).any(axis=0) & allowed[owner] & ~self._selected[owner]
+            tangled = (shares > least).any(axis=0) & allowed[owner] & ~self._selected[owner]
             if not tangled.any():
                 return allowed
             allowed = allowed & ~np.isin(np.arange(len(allowed)), owner[tangled])

@@ -1,11 +1,16 @@
 """Which inference a result gets: by replaying its search, by splitting its rows, or none, and why."""
 
+import math
+from dataclasses import replace
+from time import monotonic
 from typing import cast
 
 import numpy as np
 
+from pareback.core.arrays import BoolArray
 from pareback.core.errors import InputError
 from pareback.core.units import Units
+from pareback.engine.parallel.workers import Overdue, overdue_at
 from pareback.engine.plan import Options
 from pareback.engine.resources import Resources
 from pareback.inference.conditional import Conditional, TermFigures
@@ -17,17 +22,19 @@ from pareback.objectives.regression.base import RegressionBase
 from pareback.resampling.repeat import Selection
 from pareback.results.inference import Effect, Inference
 from pareback.results.result import Result
+from pareback.results.steps import describe_failure
 from pareback.selection import inputs_of
 
-#: The most work that is done unasked, which takes some seconds. Each is a multiple of the subsets that the search
+#: The most work that is begun unasked, which takes some seconds. Each is a multiple of the subsets that the search
 #: considered: by the selected coefficients for replays, and by the rows for splitting.
 MOST_REPLAYED, MOST_SPLIT = 300_000, 20_000_000
-#: So many of the rows times the squared slopes, in the fit of a full model, count as one of those.
-_FIT_PER_REPLAYED = 50_000
+#: No count foresees slow fits or rules, so work that nobody asked for is also given up after this long.
+MOST_SECONDS = 10.0
 #: The full model's estimates are close enough to normal with so many rows for each (for Cox, events), unless it is
 #: gaussian. With five, 12% of selected noise was significant.
 _ROWS_EACH = 8
 
+_NONE = "There are no p-values that allow for the selection."
 _TOO_FEW = "has too few rows"
 _COSTLY = Inference(
     notes=("P-values that allow for the selection would take some time, so none are shown.",), postponed=True
@@ -35,64 +42,98 @@ _COSTLY = Inference(
 
 
 def infer(result: Result, asked: bool) -> Inference:
-    """For a regression's result that still has its search. Long work is done only if it was `asked` for."""
+    """For a regression's result that still has its search.
+
+    Printing and saving call this too. So unless it was `asked` for, it neither takes long nor fails.
+    """
+    token = overdue_at.set(math.inf if asked else monotonic() + MOST_SECONDS)
     try:
         return _infer(result, asked)
+    except Overdue:
+        return _COSTLY
     except InputError as error:
-        return Inference(notes=(f"There are no p-values that allow for the selection. {error}",))
+        return Inference(notes=(_NONE, str(error)))
+    except Exception as error:
+        if asked:
+            raise
+        return Inference(notes=(_NONE, f"Repeating the search failed ({describe_failure(error)})."), postponed=True)
+    finally:
+        overdue_at.reset(token)
 
 
 def _infer(result: Result, asked: bool) -> Inference:
     if not result.finished:
         raise InputError("The search was cut short, so it cannot be repeated as it was. Let it finish.")
-    posed, search, options = inputs_of(result)
-    problem = cast(RegressionBase, posed)
+    problem = cast(RegressionBase, inputs_of(result).problem)
     if problem.rows():
         problem.reopened()  # It refuses rows that have changed.
-    selected, (n, penalties) = Units(result.features).mask(result.selected, "selected"), problem.counts()
-    count, is_gaussian = penalties.candidates * penalties.equations, problem.recipe.family.least_squares
-    work = result.n_evaluations * len(result.model.table) + (not is_gaussian) * n * count**2 / _FIT_PER_REPLAYED
-    if problem.fits_all and work > MOST_REPLAYED and not asked:
+    if not asked and problem.fits_all and _replay_work(result, problem) > MOST_REPLAYED:
         return _COSTLY
+    selected = Units(result.features).mask(result.selected, "selected")
     final = Slopes(problem, selected.nonzero()[0])
     if not (terms := np.unique(final.owner).tolist()):
         return Inference(method="replay")
+    # With about as many terms as rows, an exact fit is only overfitting, which splitting sees through.
+    if final.is_exact and final.fit.residual_df > final.fit.rank:
+        raise InputError("The selected terms fit the target exactly, which leaves no noise to test them against.")
     full = Slopes(problem, np.arange(len(selected))) if problem.fits_all else None
-    obstacle, replayed = _obstacle(full), terms
-    if full is None or obstacle:
-        replayed = []
-    elif not is_gaussian and max(penalties.n, _information(full)) < _ROWS_EACH * len(full.values):
-        # A kept term needs no replay, and gets the full model's ordinary figures as ever.
-        obstacle, replayed = _TOO_FEW, [term for term in terms if result.features[term] in result.kept]
-    found, kind, notes = dict[int, TermFigures](), "replay", []
-    if replayed != terms:
-        if result.n_evaluations * (result.n_rows or 0) > MOST_SPLIT and not asked:
-            return _COSTLY
-        found, kind = by_splitting(Selection.of(result, 0, {"checkpoint": None}), final), "splitting"
-        notes = [f"That is because the model with every feature {obstacle}."]
-        notes += ["Kept terms have its ordinary figures."] if replayed else []
-    if full and replayed:
-        with Resources(Options(progress=options.progress, n_jobs=1)) as resources, threads_for(count**3):
-            conditional = Conditional(problem, Replay(problem, search, options, full, final), full, final, selected)
-            found |= zip(replayed, resources.map(Conditional.of, conditional, replayed, name="inference"), strict=True)
-        notes += [f"They allow for overdispersion, by a factor of {full.final.pearson:.3g}."] if full.is_quasi else []
-    return _record(result, final, found, kind, notes)
+    if full is None or (obstacle := _obstacle(full)):
+        reason = obstacle if full else problem.obstacle or _TOO_FEW
+        return _split(result, final, asked, {}, [f"That is because the model with every feature {reason}."])
+    # Estimates that are far from normal cannot be replayed. A kept term needs no replay.
+    is_normal = problem.recipe.family.least_squares or _rows_worth(problem, full) >= _ROWS_EACH * len(full.values)
+    served = [term for term in terms if is_normal or result.features[term] in result.kept]
+    found = _replay(result, full, final, selected, served) if served else {}
+    if served != terms:
+        notes = [f"That is because the model with every feature {_TOO_FEW}."]
+        return _split(result, final, asked, found, notes + ["Kept terms have its ordinary figures."] * bool(found))
+    notes = [f"They allow for overdispersion, by a factor of {full.final.pearson:.3g}."] if full.is_quasi else []
+    return _record(result, final, found, "replay", notes)
 
 
-def _information(full: Slopes) -> float:
-    """How many rows of unit variance would tell as much of a typical slope. A row of large counts is worth many."""
+def _replay(
+    result: Result, full: Slopes, final: Slopes, selected: BoolArray, terms: list[int]
+) -> dict[int, TermFigures]:
+    posed, search, options = inputs_of(result)
+    problem = cast(RegressionBase, posed)
+    with Resources(Options(progress=options.progress, n_jobs=1)) as resources, threads_for(len(full.values) ** 3):
+        conditional = Conditional(problem, Replay(problem, search, options, full, final), full, final, selected)
+        return dict(zip(terms, resources.map(Conditional.of, conditional, terms, name="inference"), strict=True))
+
+
+def _split(result: Result, final: Slopes, asked: bool, known: dict[int, TermFigures], notes: list[str]) -> Inference:
+    """The inference by splitting, but for the terms whose figures are already `known`."""
+    if not asked and result.n_evaluations * (result.n_rows or 0) > MOST_SPLIT:
+        return _COSTLY
+    # The time limit holds only in this process, and the callback is for the steps of the real search.
+    selection = Selection.of(result, 0, {"checkpoint": None} if asked else {"checkpoint": None, "n_jobs": 1})
+    selection.options = replace(selection.options, callback=None)
+    return _record(result, final, by_splitting(selection, final) | known, "splitting", notes)
+
+
+def _replay_work(result: Result, problem: RegressionBase) -> float:
+    """In the units of `MOST_REPLAYED`: the full model's fit, and for each selected slope, scans and factorisations."""
+    (_, penalties), rows = problem.counts(), problem.rows()
+    slopes = penalties.candidates * penalties.equations
+    fitting = 0.0 if rows is None else len(rows.y) * slopes**2 / 50_000
+    if rows and rows.family.least_squares and not rows.is_robust:
+        fitting /= 20  # One product of the columns is enough.
+    return fitting + len(result.model.table) * (result.n_evaluations + slopes**3 / 20_000)
+
+
+def _rows_worth(problem: RegressionBase, full: Slopes) -> float:
+    """The rows, or if more, how many of unit variance would tell as much of a typical slope, as large counts do."""
     spreads = np.tile(full.final.spreads(), len(full.fit.coefficients))[full.numbers]
-    return float(np.median(np.square(full.root / spreads).sum(axis=0))) / full.fit.dispersion
+    information = float(np.median(np.square(full.root / spreads).sum(axis=0))) / full.fit.dispersion
+    return max(problem.counts()[1].n, information)
 
 
-def _obstacle(full: Slopes | None) -> str | None:
+def _obstacle(full: Slopes) -> str | None:
     """What is wrong with the model with every feature, as the end of a sentence."""
-    if full is None:
-        return _TOO_FEW
     fit = full.fit
     if fit.separated or not fit.converged:
         return "separates the outcomes" if fit.separated else "does not converge"
-    if not (np.isfinite(full.covariance).all() and (full.errors > 0).all() and (full.df > 0).all()):
+    if full.is_exact or not (np.isfinite(full.covariance).all() and (full.errors > 0).all() and (full.df > 0).all()):
         return "leaves nothing to estimate its errors from"
     return None
 

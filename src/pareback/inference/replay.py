@@ -3,6 +3,7 @@
 Near its estimates b, the full model's deviance is D + |R (β - b)|², where RᵀR is its information. So to fit a subset is
 to regress the vector u = R b on some columns of R: a least-squares problem, which the gaussian backend prices and the
 ordinary engine searches. For a gaussian model that is exact, and for any other it is right to second order.
+A mixed model's variances are held in their ratios to the residual one.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.core.protocol import ADD, BEST, Direction, Evaluator, LeastSquares, Need, Rules, Scan
 from pareback.core.units import Units
+from pareback.data.options import as_tuple
+from pareback.engine.budget import Budget
 from pareback.engine.conclusion import choose
 from pareback.engine.context import Context
 from pareback.engine.plan import Options, make_plan
@@ -52,7 +55,13 @@ class Replay:
         self._is_profiled = problem.recipe.family.dispersed or full.final.by_f
         self._deviance = full.fit.deviance if self._is_profiled else float(self._n)
         self._penalties = replace(penalties, others=penalties.others + penalties.null_rank - 1, null_rank=1)
-        self._by_wald = bool(problem.test) and (not self._is_profiled or (problem.test == "wald" and full.is_adjusted))
+        tests, rows = set(as_tuple(problem.test)), problem.rows()
+        #: Whether the search's tests are robust, pooled or a gaussian mixed model's, and whether they are chi-squared.
+        if rows and rows.random:
+            self._is_adjusted, self._is_chi2 = full.is_adjusted and bool(tests - {"lr"}), "f" not in tests
+        else:
+            self._is_adjusted, self._is_chi2 = full.is_adjusted and tests == {"wald"}, False
+        self._by_wald = self._is_adjusted or (bool(tests) and not self._is_profiled)
         self._by_design = full.fit.effective_rank is not None and problem.criterion.name in ("aic", "pvalue")
         self._terms = self._describe_terms(final)
 
@@ -95,19 +104,20 @@ class Replay:
 
     def _describe_terms(self, final: Slopes) -> _Terms:
         """A selected unit is described in the final model, which is like those in which its fate is decided."""
-        units = self.plan.space.units
+        units, budget = self.plan.space.units, Budget(Options())
         terms = _Terms(np.ones(len(units)), np.full(len(units), MOST_DF), np.zeros(len(units)))
-        for unit in range(len(units)) if self._by_wald or self._by_design else ():
+        for unit in range(len(units)) if self._is_adjusted or self._by_design else ():
+            budget.tick()
             model = final if unit in units.of_feature[final.owner] else self._full
             if not (own := np.flatnonzero(units.of_feature[model.owner] == unit)).size:
                 continue
             if self._by_design:
                 block = np.ix_(own, own)
                 terms.extra_rank[unit] = np.linalg.solve(model.naive[block], model.covariance[block]).trace() - len(own)
-            if self._problem.test == "wald" and model.is_adjusted:
+            if self._is_adjusted:
                 test, gain = model.test(own), model.wald(own, model.naive) * model.fit.dispersion
                 terms.scale[unit] = gain / (test.size * test.statistic) if test.statistic else np.inf
-                terms.df[unit] = min(test.df, MOST_DF)
+                terms.df[unit] = MOST_DF if self._is_chi2 else min(test.df, MOST_DF)
         return terms
 
 
@@ -130,7 +140,7 @@ _STANDS_FOR = {"press": "gcv"}
 
 
 class _Terms(NamedTuple):
-    """What robust or pooled errors do to the moves of each unit. These are held fixed, as the residuals are."""
+    """What robust, pooled or Satterthwaite's tests do to each unit's moves. It is held fixed, as the residuals are."""
 
     #: A move's change of deviance, over its number of slopes and this, has the F distribution on `df`.
     scale: FloatArray

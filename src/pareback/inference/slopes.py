@@ -2,19 +2,26 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pareback.core.arrays import FloatArray, IntArray
+from pareback.core.errors import InputError
 from pareback.objectives.regression.arrays import columns_of
+from pareback.objectives.regression.backends.gaussian import GaussianBackend
 from pareback.objectives.regression.backends.wald import wald_tests, whitening
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.criteria import chi2_log_p
+from pareback.objectives.regression.problem import RegressionProblem
 
 #: A candidate can stand in for a term if it would reproduce this share of what the term adds to the model.
 _STANDS_IN, _MOST_NAMED = 0.5, 3
+#: If an estimate is so many times its error, the residuals are only rounding.
+_EXACT = 1e11
 
 
 class JointTest(NamedTuple):
@@ -32,7 +39,8 @@ class Slopes:
     """
 
     def __init__(self, problem: RegressionBase, positions: IntArray) -> None:
-        self._problem, owner, family = problem, problem.recipe.coding.owner, problem.recipe.family
+        self._problem = problem = _by_reml(problem)
+        self.positions, owner, family = positions, problem.recipe.coding.owner, problem.recipe.family
         self._columns = columns = columns_of(owner, positions)
         self.fit = fit = problem.backend.fit(columns)
         self.final = problem._final_fit(fit, positions, columns)
@@ -50,23 +58,41 @@ class Slopes:
         self.errors = np.sqrt(self.covariance.diagonal())
         self.df = fit.degrees_of_freedom(family.dispersed or self.is_quasi)[entries]
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the model leaves no noise."""
+        if isinstance(backend := self._problem.backend, GaussianBackend):
+            return self.fit.deviance <= backend.perfect
+        return bool((np.abs(self.values) > _EXACT * np.sqrt(self.naive.diagonal())).any())
+
     @cached_property
     def root(self) -> FloatArray:
         """To second order, a change d of the slopes raises the deviance by |root @ d|²."""
         return whitening(self.naive) * math.sqrt(self.fit.dispersion)
+
+    def is_fit_of(self, problem: RegressionBase) -> bool:
+        """Whether another reading of the data gives these estimates too. A streamed file may have been rewritten."""
+        if self._problem.rows():
+            return True
+        if problem.features != self._problem.features:
+            return False
+        again = Slopes(problem, self.positions).values
+        tolerance = 1e-3 * np.nan_to_num(self.errors)
+        return len(again) == len(self.values) and bool(np.allclose(again, self.values, atol=tolerance))
 
     def wald(self, own: IntArray, covariance: FloatArray) -> float:
         """The squared length of the slopes `own`, in units of their part of `covariance`."""
         return float(np.square(whitening(covariance[np.ix_(own, own)]) @ self.values[own]).sum())
 
     def test(self, own: IntArray) -> JointTest:
-        """Wald's test of the slopes `own`, which are all those of some columns."""
+        """Wald's test of the slopes `own`, which are all those of some columns. An untestable term gets 0."""
         design = self._problem.rows()
         if design is None or not self.is_adjusted:
             return JointTest(self.wald(own, self.covariance) / len(own), len(own), float(self.df[own].min()))
-        found = wald_tests(design, self.fit, self._columns, self._term(own))
-        # A term that the groups cannot test has a statistic of 0.
-        return JointTest(float(found.f[0]), max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
+        with suppress(InputError):  # There may be fewer groups than slopes.
+            found = wald_tests(design, self.fit, self._columns, self._term(own))
+            return JointTest(float(found.f[0]), max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
+        return JointTest(0.0, len(own), 1.0)
 
     def _is_overdispersed(self) -> bool:
         """Whether Pearson's dispersion should be 1, and is clearly more. A sandwich allows for that already."""
@@ -77,6 +103,15 @@ class Slopes:
     def _term(self, own: IntArray) -> dict[str | int, IntArray]:
         columns = np.unique(self.numbers[own] % len(self._problem.recipe.coding.owner))
         return {self._problem.features[self.owner[own[0]]]: columns}
+
+
+def _by_reml(problem: RegressionBase) -> RegressionBase:
+    """Maximum likelihood understates a mixed model's variances, and the more so for each candidate that it holds."""
+    if not isinstance(problem, RegressionProblem) or not problem.design.family.least_squares:
+        return problem
+    if (random := problem.design.random) is None or random.restricted:
+        return problem
+    return replace(problem, design=replace(problem.design, random=replace(random, restricted=True)))
 
 
 def stand_ins(X: FloatArray, owner: IntArray, slopes: FloatArray, term: int, candidates: Iterable[int]) -> list[int]:

@@ -1,22 +1,24 @@
 """Inference with no full model: select on one half of the rows, and test on the other, many times over.
 
-A half's p-values are multiplied by the number of terms that it selected, and a term that it did not select gets 1. The
-halves are then combined by their quantiles, which bounds the chance of any false claim (Meinshausen, Meier and Bühlmann
-2009). An interval holds the values that the same rule does not reject (Dezeure, Bühlmann, Meier and Meinshausen 2015).
+A half shares its level equally among the terms that it selected, and a term's among its slopes. A term that it did not
+select gets a p-value of 1. The halves are then combined by their quantiles, which bounds the chance of any false claim
+(Meinshausen, Meier and Bühlmann 2009). An interval holds the values that the same rule does not reject (Dezeure,
+Bühlmann, Meier and Meinshausen 2015).
 """
 
 import math
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import scipy
 
-from pareback.core.arrays import FloatArray, IntArray
+from pareback.core.arrays import FloatArray
 from pareback.core.errors import InputError
 from pareback.inference.conditional import TermFigures
 from pareback.inference.slopes import Slopes, stand_ins
 from pareback.inference.truncated import Figures
 from pareback.objectives.regression.backends.wald import diverging
+from pareback.objectives.regression.criteria import f_log_p
 from pareback.objectives.regression.problem import RegressionProblem
 from pareback.resampling.repeat import RepeatRecord, Selection
 
@@ -27,11 +29,13 @@ _LOWEST = 0.05
 
 def by_splitting(selection: Selection, final: Slopes) -> dict[int, TermFigures]:
     """The figures of each term of `final`, by its position."""
+    problem, found = cast(RegressionProblem, selection.problem), {}
+    if not final.is_fit_of(problem):
+        raise InputError("The data has changed since the search. Select again.")
     halves = selection.repeat("inference", _split, range(SPLITS))
     if all("failure" in half for half in halves):
-        raise InputError(f"Half of the rows are too few. {halves[0]['failure']}")
+        raise InputError(f"They would come from halves of the rows, and every half failed. {halves[0]['failure']}")
     halves = [half for half in halves if "failure" not in half]  # A failure claims nothing, like an empty selection.
-    problem, found = cast(RegressionProblem, selection.problem), {}
     rivals = sorted({each for half in halves for each in half["selected"]} - set(final.owner.tolist()))
     for term in np.unique(final.owner).tolist():
         slopes = [
@@ -39,8 +43,9 @@ def by_splitting(selection: Selection, final: Slopes) -> dict[int, TermFigures]:
             for key in map(str, final.numbers[final.owner == term].tolist())
         ]
         pvalue = _combined(np.array([half["terms"].get(str(term), 1.0) for half in halves]))
-        if len(slopes) == 1 and not math.isnan(slopes[0].estimate):
-            pvalue = slopes[0].pvalue
+        if len(slopes) == 1:  # It is one test, and an estimate that is infinite has only the term's.
+            pvalue = pvalue if math.isnan(slopes[0].estimate) else slopes[0].pvalue
+            slopes = [slopes[0]._replace(pvalue=pvalue)]
         found[term] = TermFigures(slopes, pvalue, _stand_ins(problem, final, term, rivals) if pvalue >= 0.05 else [])
     return found
 
@@ -53,26 +58,35 @@ def _split(selection: Selection, index: int) -> RepeatRecord:
     positions = selection.run(problem.on_rows(first)).positions
     other = problem.on_rows(np.repeat(np.arange(len(counts)), counts))
     model, size = Slopes(other, positions), len(positions)
-    if not model.fit.converged or model.fit.residual_df < 1:
+    if not model.fit.converged or model.fit.residual_df < 1 or model.is_exact:
         raise InputError("The terms that one half selects cannot be fitted to the other.")
     # A half that lacks a level may measure the others from another baseline.
-    whole = np.bincount(model.owner, minlength=len(problem.features)) == _widths(problem, len(model.fit.coefficients))
+    widths = np.bincount(model.owner, minlength=len(problem.features))
+    whole = widths == np.bincount(problem.design.owner, minlength=len(widths)) * len(model.fit.coefficients)
     sound = whole[model.owner] | (not other.lacks_level)
     if model.fit.separated:
         runs_off = diverging(other.design.dense(other.design.columns_of(positions)), model.fit)
         entries = model.fit.slope_entries(other.design.has_intercept).ravel()
         sound &= ~runs_off[entries][~np.isnan(model.fit.coefficients.ravel()[entries])]
-    slopes = zip(model.numbers[sound], model.values[sound], model.errors[sound], model.df[sound], strict=True)
-    terms = zip(positions.tolist(), model.final.term_tests(), strict=True)
+    slopes = np.column_stack([model.values, model.errors, model.df, size * widths[model.owner]])[sound]
     return {
         "selected": positions.tolist(),
-        "slopes": {str(number): [*map(float, figures), size] for number, *figures in slopes},
-        "terms": {str(term): min(size * test.pvalue, 1.0) for term, test in terms if not math.isnan(test.pvalue)},
+        "slopes": dict(zip(map(str, model.numbers[sound].tolist()), slopes.tolist(), strict=True)),
+        "terms": {str(term): min(size * pvalue, 1.0) for term, pvalue in _term_pvalues(model).items()},
     }
 
 
-def _widths(problem: RegressionProblem, equations: int) -> IntArray:
-    return np.bincount(problem.design.owner) * equations
+def _term_pvalues(model: Slopes) -> dict[int, float]:
+    """By position, for the terms that have a test. It is the model's own, unless that ignores overdispersion."""
+    found = {}
+    for term, test in zip(model.positions.tolist(), model.final.term_tests(), strict=True):
+        if math.isnan(test.pvalue):
+            continue
+        found[term] = test.pvalue
+        if model.is_quasi and not model.final.by_f:
+            scaled = test.statistic / test.df / model.final.pearson
+            found[term] = math.exp(f_log_p(scaled, test.df, model.fit.residual_df))
+    return found
 
 
 def _factors(count: int) -> FloatArray:
@@ -86,7 +100,7 @@ def _combined(pvalues: FloatArray) -> float:
 
 
 def _figures(halves: FloatArray) -> Figures:
-    """From a row for each half that estimated a slope: its estimate, error, degrees of freedom and number of terms."""
+    """From a row for each half that estimated a slope: its estimate, error, degrees of freedom and multiplier."""
     values, errors, df, sizes = halves.T
     if not (counted := np.flatnonzero(_factors(len(values)) < np.inf)).size:
         return Figures(math.nan, math.nan, math.nan, 1.0)
@@ -102,7 +116,7 @@ def _figures(halves: FloatArray) -> Figures:
 
 def _stand_ins(problem: RegressionProblem, final: Slopes, term: int, rivals: list[int]) -> list[int]:
     """Among the features that some half selected. The first equation speaks for them all."""
-    design: Any = problem.design
+    design = problem.design
     columns = design.columns_of(np.array([*final.owner.tolist(), *rivals]))
     X, slopes, first = design.dense(columns), np.full(len(columns), np.nan), final.numbers < len(design.owner)
     slopes[columns.searchsorted(final.numbers[first])] = final.values[first]

@@ -7,11 +7,10 @@ from pareback.core.arrays import Feature
 from pareback.core.errors import InputError, listing
 
 _MEANINGS = {
-    "replay": "Effects, intervals and p-values allow for the selection, so selected noise is significant only one "
-    "time in twenty. Each is about the effect with all the candidates allowed for, selected or not.",
-    "splitting": "Effects, intervals and p-values allow for the selection. They come from selecting on one half of the "
-    "rows and testing on the other, many times over. The p-values bound the chance of any false claim, among all the "
-    "candidates together.",
+    "replay": "Effects, intervals and p-values allow for the selection, and are adjusted for all the candidates, "
+    "selected or not.",
+    "splitting": "The p-values bound the chance of any false claim. They, the effects and the intervals come from "
+    "selecting on half of the rows and testing on the rest.",
 }
 
 
