@@ -8,7 +8,7 @@ from pareback.numerics.glm.binomial import Binomial
 from pareback.numerics.glm.likelihoods import Poisson
 from pareback.numerics.glm.links import CLOGLOG
 from pareback.numerics.mixed.gaussian import GaussianDeviance, GroupSums
-from pareback.numerics.mixed.laplace import LaplaceDeviance
+from pareback.numerics.mixed.laplace import LaplaceDeviance, RestrictedLaplace
 from pareback.numerics.mixed.structure import Structure
 
 N = 150
@@ -84,6 +84,7 @@ def test_laplaces_gradient_is_exact(name):
     ):
         x = np.append(rng.standard_normal(structure.d), [0.2, -0.4])
         assert_gradient_is_exact(LaplaceDeviance(structure, likelihood, basis), x)
+    assert_gradient_is_exact(RestrictedLaplace(structure, likelihood, basis, weights), x)
 
 
 def test_nested_groupings_need_no_large_block():

@@ -4,6 +4,7 @@ With b = Λu, the effects are at the mode of the penalised deviance, 2 value(Xβ
 log det(I + ΛZᵀWZΛ), where W is the rows' expected information at the mode. It is minimised over Λ and β together.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from pareback.core.arrays import FloatArray
 from pareback.numerics.glm.likelihoods import Likelihood
 from pareback.numerics.glm.newton import MOST_ITERATIONS, Model, inverse_root, newton
+from pareback.numerics.linalg.dense import inverse_cholesky
 from pareback.numerics.mixed.factor import Factor, Products
 from pareback.numerics.mixed.minimise import DIFFERENCE, Deviance, Point
 from pareback.numerics.mixed.structure import Structure
@@ -115,3 +117,34 @@ class LaplaceDeviance(Deviance[LaplacePoint]):
         across = information[d:, :d]
         left = information[d:, d:] - across @ np.linalg.pinv(information[:d, :d], rtol=1e-8, hermitian=True) @ across.T
         return inverse_root(left, self._likelihood.size)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class RestrictedPoint(LaplacePoint):
+    #: `root.T @ root` is the inverse of XᵀV⁻¹X.
+    root: FloatArray
+
+
+class RestrictedLaplace(LaplaceDeviance):
+    """As REML does, it adds log det XᵀV⁻¹X, which keeps the variances from running low where the groups are few.
+
+    V is W⁻¹ + ZΛΛZᵀ, with W held at the `weights` of the plain fit (Cox and Reid 1987, JRSS B 49).
+    """
+
+    #: There is no residual variance to estimate.
+    residual_df = math.inf
+
+    def __init__(self, structure: Structure, likelihood: Likelihood, basis: FloatArray, weights: FloatArray) -> None:
+        super().__init__(structure, likelihood, basis)
+        self._products, weighted = Products(structure, weights), basis * weights
+        self._gram, self._sums = weighted @ basis.T, structure.Zt @ weighted.T
+
+    def evaluate(self, x: FloatArray, near: LaplacePoint | None) -> RestrictedPoint:
+        structure, plain = self.structure, super().evaluate(x, near)
+        root, pull_back = structure.root(x[: structure.d])
+        c, b = Factor(self._products, root).solve(self._sums)
+        if (inverse := inverse_cholesky(self._gram - self._sums.T @ b)) is None:
+            raise np.linalg.LinAlgError
+        plain.gradient[: structure.d] -= pull_back(2 * structure.outer(scaled := c @ inverse.T, scaled) @ root)
+        value = plain.value - 2 * float(np.log(inverse.diagonal()).sum())
+        return RestrictedPoint(**vars(plain) | {"value": value}, root=inverse)

@@ -5,10 +5,13 @@ method, var(log v) = 2gᵀH⁻¹g + 2 / m. Here H is the Hessian of the profiled
 follows the other variances, and m is the divisor of the residual sum of squares.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pareback.core.arrays import FloatArray
-from pareback.numerics.mixed.gaussian import GaussianDeviance, GaussianPoint
+from pareback.numerics.mixed.gaussian import GaussianDeviance
+from pareback.numerics.mixed.laplace import RestrictedLaplace
 from pareback.numerics.mixed.minimise import DIFFERENCE
 
 #: The deviance is flat in a direction with less curvature than this: the rows do not determine those variances.
@@ -18,7 +21,7 @@ _FLAT = 1e-5
 class Satterthwaite:
     """The tests of one fit. `mapping` gives the coefficients that contrasts refer to, from those of the basis."""
 
-    def __init__(self, deviance: GaussianDeviance, point: GaussianPoint, mapping: FloatArray) -> None:
+    def __init__(self, deviance: GaussianDeviance | RestrictedLaplace, point: Any, mapping: FloatArray) -> None:
         self._root, self._mapping, self._residual_df = point.root, mapping, deviance.residual_df
         ahead, behind = (
             [(each.gradient, each.root.T @ each.root) for each in deviance.around(point, len(point.x), sign)]
@@ -47,4 +50,4 @@ class Satterthwaite:
         gradients = np.vecdot(rows @ self._slopes, rows) / np.square(rows @ self._root.T).sum(axis=1)
         each = 1 / (np.square(gradients).sum(axis=0) + 1 / self._residual_df).reshape(contrasts.shape[:2])
         matched = np.where(each.min(axis=1) <= 2, 2.0, 2 + 1 / np.mean(1 / (each - 2), axis=1))
-        return np.where(np.ptp(each, axis=1) < 1e-6, each.mean(axis=1), matched)
+        return np.where(~(np.ptp(each, axis=1) > 1e-6), each.mean(axis=1), matched)

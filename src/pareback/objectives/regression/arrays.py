@@ -23,7 +23,7 @@ class RandomEffects:
     #: Each column's grouping, and its term. The effects of one term's columns are correlated.
     grouping: IntArray
     term: IntArray
-    #: Whether estimates and their tests come from REML. Criteria never do.
+    #: Whether estimates and their tests come from REML, or outside the gaussian family its like. Criteria never do.
     restricted: bool = False
 
     def __getitem__(self, rows: IntArray) -> Self:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from walking import assert_walks_like, evaluator_of
 
 import pareback as pb
 from pareback.core.protocol import ADD, DROP
+from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.backends.mixed import submodel
 
 pytestmark = pytest.mark.filterwarnings("ignore:The .* show overdispersion")
@@ -51,7 +53,7 @@ def test_a_warm_fit_finds_the_lower_of_two_minima():
         data = {"y": noise + size * shift, "shift": shift, "other": other + 0.01 * noise[::-1], "group": group}
         problem = pb.Regression(data, "y", random="group").prepare()
         model, columns = problem.backend.submodel(np.array([1])), np.array([1])
-        deviance = problem.backend.data.deviance_of(model.span, False)
+        deviance = model.deviance(False)
         values = np.array([deviance.evaluate(np.array([x]), None).value for x in np.linspace(0, 4, 81)])
         assert values[0] < values[1]
         assert (np.diff(values) < 0).any()
@@ -148,3 +150,15 @@ def test_inference_on_a_kept_term_is_the_full_models(plots, target, criterion):
     objective = pb.Regression(plots, target, ["height", "a", "noise"], random="site", criterion=criterion)
     found, plain = pb.select(objective, keep=["height"]).inference(), pb.select(objective, size=3).model.summary()
     assert_allclose(found.loc["height", ["low", "high"]].astype(float), plain.loc["height", ["low", "high"]], rtol=1e-3)
+
+
+def test_the_restricted_fit_of_counts_is_reml_where_they_are_nearly_normal():
+    """Large counts give each group's log mean almost exactly, so a term of the groups has an ordinary t test."""
+    rng, group = np.random.default_rng(3), np.arange(36) % 9
+    x, logs = rng.standard_normal(9), 12 + 0.5 * rng.standard_normal(9)
+    data = {"y": rng.poisson(np.exp(logs))[group], "x": x[group], "group": group}
+    problem = pb.Regression(data, "y", random="group", family="poisson").prepare()
+    fit = backend_of(replace(problem.design, random=replace(problem.design.random, restricted=True))).fit(np.arange(1))
+    means = pb.Regression({"y": np.log(data["y"][:9]), "x": x}, "y").prepare().backend.fit(np.arange(1))
+    assert_allclose(fit.covariance, means.covariance, rtol=1e-3)
+    assert_allclose(fit.degrees_of_freedom(False), 7, rtol=1e-3)

@@ -14,7 +14,7 @@ from pareback.core.arrays import FloatArray, IntArray
 from pareback.data.limits import check_matrix, check_memory
 from pareback.numerics.glm.span import Span
 from pareback.numerics.mixed.gaussian import GaussianDeviance, GroupSums
-from pareback.numerics.mixed.laplace import LaplaceDeviance
+from pareback.numerics.mixed.laplace import LaplaceDeviance, RestrictedLaplace
 from pareback.numerics.mixed.minimise import Deviance, Minimum, lowest_minimum, settled_parameters
 from pareback.numerics.mixed.satterthwaite import Satterthwaite
 from pareback.numerics.mixed.structure import Structure
@@ -76,12 +76,6 @@ class MixedData(LikelihoodData):
         A = np.column_stack([self.columns[np.append(-1, varying)].T, y])
         return GroupSums(self.structure, A, design.every_weight, design.n)
 
-    def deviance_of(self, span: Span, restricted: bool) -> Deviance[Any]:
-        if not self.is_gaussian:
-            return LaplaceDeviance(self.structure, self.likelihood, span.basis())
-        places = np.append(0, self.columns.varies.cumsum()[span.kept])
-        return GaussianDeviance(self.sums, places, span.to_standard, restricted)
-
     def minus_2_log_l_of(self, value: float) -> float:
         """From a `Deviance`'s value. A gaussian one lacks the -2 log L of a residual sum of squares of 1."""
         return float(value + self.minus_2_log_l(np.array(0.5 * self.is_gaussian)))
@@ -101,10 +95,19 @@ class MixedSubmodel:
         self._fits: Fits = dict(near)
         self._made: dict[bool, tuple[Any, Minimum[Any] | None]] = {}
 
+    def deviance(self, restricted: bool) -> Deviance[Any]:
+        data, span = self._data, self.span
+        if data.is_gaussian:
+            places = np.append(0, data.columns.varies.cumsum()[span.kept])
+            return GaussianDeviance(data.sums, places, span.to_standard, restricted)
+        if restricted and (plain := self.minimum(False)):
+            return RestrictedLaplace(data.structure, data.likelihood, span.basis(), plain.point.weights)
+        return LaplaceDeviance(data.structure, data.likelihood, span.basis())
+
     def minimum(self, restricted: bool) -> Minimum[Any] | None:
         """The fit by REML or by maximum likelihood. None if it does not converge."""
         if restricted not in self._made:
-            deviance, near = self._data.deviance_of(self.span, restricted), self._fits.pop(restricted, None)
+            deviance, near = self.deviance(restricted), self._fits.pop(restricted, None)
             found = lowest_minimum(deviance, near or self._fits.get(not restricted), self._precise)
             self._made[restricted] = deviance, found
             self._fits |= {restricted: found} if found else {}
@@ -118,11 +121,6 @@ class MixedSubmodel:
     @property
     def minus_2_log_l(self) -> float:
         return self._data.minus_2_log_l_of(found.value) if (found := self.minimum(False)) else math.nan
-
-    @property
-    def _point(self) -> Any:
-        """The estimates that are tested and reported, if they exist."""
-        return found.point if (found := self.minimum(self._data.restricted)) else None
 
     @cached_property
     def separated(self) -> bool:
@@ -138,8 +136,8 @@ class MixedSubmodel:
     def coefficients(self) -> FloatArray:
         """The intercept, and a slope for each column of the design: NaN if it is out or aliased."""
         estimates = np.full(1 + len(self._data.design.owner), np.nan)
-        if point := self._point:
-            estimates[np.append(0, 1 + self.span.kept)] = self.span.to_original() @ point.coefficients
+        if found := self.minimum(self._data.restricted):
+            estimates[np.append(0, 1 + self.span.kept)] = self.span.to_original() @ found.point.coefficients
         return estimates
 
     def wald(self, terms: Sequence[IntArray]) -> WaldTests:
@@ -148,32 +146,33 @@ class MixedSubmodel:
 
     def fit(self, columns: IntArray) -> MixedFit:
         """`columns` are this model's, and any constant ones."""
-        data, point, size, d = self._data, self._point, 1 + len(columns), self._data.structure.d
+        data, restricted, size, d = self._data, self._data.restricted, 1 + len(columns), self._data.structure.d
+        found = self.minimum(restricted)
         fit = MixedFit(
             coefficients=self.coefficients()[None, np.append(0, 1 + columns)],
             covariance=np.full((size, size), np.nan),
             deviance=self.minus_2_log_l,
             minus_2_log_l=self.minus_2_log_l,
             rank=self.rank,
-            dispersion=1.0 if point else math.nan,
+            dispersion=1.0 if found else math.nan,
             residual_df=data.design.n - self.rank,
-            converged=point is not None,
+            converged=found is not None,
             separated=self.separated,
             effect_covariance=np.full((d, d), np.nan),
         )
-        if not point:
+        if not found:
             return fit
         entries, mapping = np.append(0, 1 + columns.searchsorted(self.span.kept)), np.zeros((size, self.rank))
-        mapping[entries], deviance = self.span.to_original(), self._made[data.restricted][0]
+        mapping[entries], deviance, point = self.span.to_original(), self._made[restricted][0], found.point
         half = mapping[entries] @ (point.root if data.is_gaussian else deviance.covariance_root(point)).T
         fit.covariance[entries[:, None], entries] = half @ half.T
         if data.is_gaussian:
-            squares, freedom = point.dispersion * deviance.residual_df, _Freedom(deviance, point, mapping)
-            fit = replace(fit, dispersion=point.dispersion, deviance=squares, freedom=freedom)
-        return self._with_random_part(fit)
+            fit = replace(fit, dispersion=point.dispersion, deviance=point.dispersion * deviance.residual_df)
+        freedom = _Freedom(deviance, point, mapping) if data.is_gaussian or restricted else None
+        return self._with_random_part(replace(fit, freedom=freedom), point)
 
-    def _with_random_part(self, fit: MixedFit) -> MixedFit:
-        structure, point = self._data.structure, self._point
+    def _with_random_part(self, fit: MixedFit, point: Any) -> MixedFit:
+        structure = self._data.structure
         parameters, eigenvalues = settled_parameters(structure, point)
         half = structure.to_original @ structure.root(parameters)[0]
         effects = structure.times(structure.to_original, point.effects[:, None])[:, 0]
