@@ -71,8 +71,11 @@ def redrawn(random: RandomEffects, rows: IntArray, draws: IntArray) -> RandomEff
 
 def _check_model(design: Design, terms: Sequence[RandomTerm], roles: Roles) -> None:
     family = design.family
-    for role in (role for role in _OTHER_ROLES if role in roles.columns):
-        raise InputError(f"Random effects do not go with `{role}`. {_OTHER_ROLES[role]}")
+    for role, remedy in _OTHER_ROLES.items():
+        if role in roles.columns:
+            raise InputError(f"Random effects do not go with `{role}`. {remedy}")
+    if (target := roles.columns["target"][0].name) in (each.label for term in terms for each in term.variables):
+        raise InputError(f"The target {target!r} cannot be a grouping too. Take it out of `random`.")
     if not family.mixed_tests:
         raise InputError(
             f"Random effects are fitted in gaussian, binomial and Poisson models, and this one is {family.name}. Give "

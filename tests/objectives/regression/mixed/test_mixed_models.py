@@ -80,6 +80,7 @@ def test_frequency_weights_repeat_rows_and_gaps_drop_them(plots):
         ("y ~ a + (1 | site)", {"criterion": "pvalue", "test": "score"}, "no Score test"),
         ("ill ~ a + (1 | site)", {"criterion": "pvalue", "test": "f"}, "no F test"),
         ("y ~ a + (y | site)", {}, "target 'y' is among the terms"),
+        ("ill ~ a", {"random": "ill"}, "cannot be a grouping too"),
         ("y ~ a + (0 | site)", {}, "needs effects before the bar"),
         ("y ~ a + (1 | )", {}, "must name columns"),
         ("y ~ a + (1 | site | plot)", {}, "one bar"),

@@ -29,7 +29,8 @@ class RandomTerm:
 
     @property
     def grouping(self) -> str:
-        return ":".join(str(variable.label) for variable in self.variables)
+        """An array's columns are called x0, x1, …"""
+        return ":".join(each.label if isinstance(each.label, str) else f"x{each.label}" for each in self.variables)
 
     @property
     def notation(self) -> str:
