@@ -10,6 +10,7 @@ from pareback.core.errors import InputError
 from pareback.core.files import PathLike
 from pareback.core.units import Units
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, decode
+from pareback.results.description import Description
 from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
 from pareback.results.ranking import Changes
@@ -99,6 +100,7 @@ def _result(document: dict[str, Any]) -> Result:
         _changes=read(document.get("changes"), Changes | None),
         _drops=read(document.get("drops"), CandidateScores | None),
         _inference=read(document.get("inference"), Inference | None),
+        _description=read(document.get("description"), Description | None),
     )
 
 

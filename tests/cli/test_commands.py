@@ -80,7 +80,7 @@ def test_views_spell_options_as_flags_and_leave_the_users_names():
     frame.to_csv("gaps.csv", index=False)
     flags = ["--target", "progression", "--max-evaluations", "15", "--model", "ridge", "--no-fast", "--missing", "drop"]
     shown = " ".join(run("select", "gaps.csv", *flags).output.split())
-    for words in ("with no date_order, size=1.", "stopped by --max-evaluations", "because --no-fast", "(--assess)"):
+    for words in ("with no date_order, size=1.", "stopped by --max-evaluations", "because --no-fast", "with --assess"):
         assert words in shown
 
 
@@ -105,7 +105,8 @@ def test_a_slip_is_not_read_as_an_expression(words, message):
 @pytest.mark.parametrize("columns", [60, 70, 80, 90])
 def test_a_narrow_path_keeps_each_figure_and_the_mark_beside_a_name(columns):
     flags = ["--target", "sex", "--criterion", "pvalue"]
-    path = run("select", DIABETES, *flags, env={"COLUMNS": str(columns)}).stdout.partition("Final model")[0]
+    path = run("select", DIABETES, *flags, "--verbose", env={"COLUMNS": str(columns)}).stdout.partition("\nPath")[2]
+    assert "<- chosen" in path
     assert not re.search(r"(?m)^\s*\d*\s*<- chosen|\(\+\d", path)
     assert not re.search(r"(?m)\b(age|bmi|bp|hdl):(  |$)", path)
 
@@ -166,7 +167,7 @@ def test_the_last_row_of_the_path_says_what_a_rule_forbade():
         pb.select(pb.Regression(DIABETES, "progression", exposure="bmi", change_in_estimate=0.001)).declined[0].vetoes
     )
     name, reason = next(iter(vetoes.items()))
-    assert f"{name}: {reason}" in run(*flags, env={"COLUMNS": "600"}).stdout
+    assert f"{name}: {reason}" in run(*flags, "--verbose", env={"COLUMNS": "600"}).stdout
 
 
 def test_standard_input():

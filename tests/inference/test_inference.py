@@ -9,7 +9,7 @@ from scipy import sparse, stats
 
 import pareback as pb
 from pareback.cli.main import main
-from pareback.core.text import pvalue
+from pareback.core.text import even_pvalue
 from pareback.inference import method, splitting
 from pareback.resampling.repeat import Selection
 from pareback.searches.greedy import Backward
@@ -258,7 +258,7 @@ def test_every_view_leads_with_it(tmp_path):
     result.report(tmp_path / "report.html")
     for view in (str(result), result._repr_html_(), (tmp_path / "report.html").read_text()):
         view = view[view.index("95% interval") :]
-        assert view.index(pvalue(found.pvalue)) < view.index(pvalue(plain))
+        assert view.index(even_pvalue(found.pvalue)) < view.index(even_pvalue(plain))
         assert "ignoring the selection" in view
     lines = result.plot("coefficients").collections[0].get_segments()
     assert lines[1][:, 0] == pytest.approx(np.array([found.low, found.high]) * result.model.table[2].spread)

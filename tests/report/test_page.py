@@ -77,7 +77,7 @@ def test_a_cox_page_shows_its_strata_and_tests_proportional_hazards(tmp_path):
     text = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "<h3>Proportional hazards</h3>" in text
     assert "strata(site)" in text.partition("</header>")[0]
-    assert str(result).splitlines()[-1].startswith("Selected")
+    assert str(result).startswith("Selected")
 
 
 def test_the_page_needs_no_network_and_holds_no_rows(page):
@@ -104,7 +104,7 @@ def test_a_browser_shows_names_as_text_and_draws_every_plot(page, tmp_path):
     command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", opened.as_uri()]
     shown = unescape(subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout)
     drawn = json.dumps([True] * 8, separators=(",", ":"))
-    assert f'["scripts",1,"drawn",{drawn},"first","{SCRIPT}","tables",[2,1,2,2,1,3]]' in shown
+    assert f'["scripts",1,"drawn",{drawn},"first","{SCRIPT}","tables",[3,1,2,2,1,3]]' in shown
 
 
 def test_the_notebook_view_escapes_names():

@@ -114,6 +114,7 @@ LONG_RUNS = [
     Option(["--progress/--no-progress"], default=None, help="By default, long work shows a bar in a terminal."),
 ]
 OUTPUT = [
+    Option(["--verbose"], is_flag=True, help="Print every step's candidates and subset, and all of the model."),
     Option(["--json"], is_flag=True, help="Print the result as one JSON object."),
     Option(["--save"], metavar="FILE", help="Save the result as JSON; to a .skops file, with an estimator too."),
     Option(["--report"], metavar="FILE", help="Write a report as one HTML file."),
@@ -221,6 +222,7 @@ TRUST = [
     Option(["--seed"], type=IntRange(0, 2**32 - 1), default=0, metavar="N", help="Fixes all folds and draws (0)."),
 ]
 CLUSTER = Option(["--scheduler"], metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+TABLE = Option(["--table"], metavar="FILE", help="Write a regression's table for a paper: csv, xlsx, tex, md or html.")
 REDUCED = Option(["--output"], metavar="FILE", help="Write the selected columns and the target: csv, parquet, xlsx.")
 PREDICTING = [
     flag("--times", read_numbers, "T,T,...", "For Cox: give the probability of surviving past each time."),

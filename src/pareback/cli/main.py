@@ -109,7 +109,7 @@ def expression(words: tuple[str, ...], minimize: bool, **values: Any) -> None:
         "How far to trust it": flags.TRUST,
         "Reading the file": flags.READING,
         "Long runs": [*flags.LONG_RUNS, flags.CLUSTER],
-        "Output": [*flags.OUTPUT, flags.REDUCED],
+        "Output": [*flags.OUTPUT, flags.TABLE, flags.REDUCED],
     },
 )
 @click.argument("data")
@@ -144,13 +144,19 @@ def predict(saved: str, data: str, output: str | None, times: Any, shrink: Any, 
     predict_file(saved, data, output, times, shrink=factor, linear=linear, **flags.given(values, flags.REREADING))
 
 
-@main.command()
+@main.command(params=[flags.TABLE])
 @click.argument("saved", metavar="RESULT")
-@click.argument("page", metavar="OUT.html")
-def report(saved: str, page: str) -> None:
-    """Build the HTML report of a saved result."""
-    from pareback.core.files import check_writable
+@click.argument("page", metavar="[OUT.html]", required=False)
+def report(saved: str, page: str | None, table: str | None) -> None:
+    """Build the HTML report of a saved result, or its table, or both."""
+    from pareback.cli.searching import check_outputs
     from pareback.loading import load
 
-    check_writable(page, [saved])
-    load(saved).report(page)
+    if page is None and table is None:
+        raise InputError("Name the report's file after the result's, or give --table.")
+    check_outputs({"report": page, "table": table}, [saved])
+    result = load(saved)
+    if page is not None:
+        result.report(page)
+    if table is not None:
+        result.table(table)

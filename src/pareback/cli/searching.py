@@ -36,7 +36,11 @@ def read_search(flags: dict[str, Any]) -> tuple[Search | None, Options]:
 def check_outputs(flags: dict[str, Any], inputs: Iterable[str] = ()) -> None:
     """Refuse an output that cannot be written, is one of the `inputs`, or is named by two flags."""
     flag_of: dict[Path, str] = {}
-    for name in ("save", "report", "output", "checkpoint"):
+    if flags.get("table") is not None:
+        from pareback.report.journal_files import check_format
+
+        check_format(flags["table"])
+    for name in ("save", "report", "table", "output", "checkpoint"):
         if (path := flags.get(name)) is not None:
             check_writable(path, inputs)
             if (other := flag_of.setdefault(Path(path).resolve(), name)) != name:
@@ -62,12 +66,16 @@ def search_and_deliver(
     try:
         if follow_up is not None:
             follow_up(result)
-        if flags["save"] or flags["report"] or flags["json"]:
+        if flags["save"] or flags["report"] or flags["json"] or flags.get("table"):
             result.drops  # noqa: B018  # These fits can be slow, and Ctrl-C during them must not cost the files.
             changes_of(result)
+            if result.regression:
+                result._described()
     except KeyboardInterrupt:
         result._inference = result._inference or Inference(notes=("No p-values were worked out.",), postponed=True)
         result._drops = result._find_changes = None
+        if result.regression:
+            result._description = result._description or result.regression._term_rows()
         raise
     finally:
         _deliver(result, flags)
@@ -97,6 +105,11 @@ def _deliver(result: Result, flags: dict[str, Any]) -> None:
             _save(result, flags["save"])
         if flags["report"]:
             result.report(flags["report"])
+        if flags.get("table"):
+            from pareback.report.journal import journal_table
+            from pareback.report.journal_files import write_table
+
+            write_table(journal_table(result), flags["table"])
     finally:
         for notice in result.notices:
             click.echo(f"{'Warning' if notice.serious else 'Note'}: {printable(notice.text)}", err=True)
@@ -108,4 +121,4 @@ def _deliver(result: Result, flags: dict[str, Any]) -> None:
             else:
                 from pareback.report.terminal import show
 
-                show(result, notices=False)
+                show(result.details() if flags["verbose"] else result, notices=False)

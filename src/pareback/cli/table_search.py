@@ -6,7 +6,7 @@ from typing import Any
 
 from click import Option
 
-from pareback.cli.flags import COLUMNS, ESTIMATOR, READING, REGRESSION, TRUST, given, one_or_two
+from pareback.cli.flags import COLUMNS, ESTIMATOR, READING, REGRESSION, TABLE, TRUST, given, one_or_two
 from pareback.cli.searching import check_outputs, read_search, search_and_deliver
 from pareback.core.arrays import Feature
 from pareback.core.errors import InputError
@@ -23,7 +23,7 @@ _ROLES = ("target", "weights", "groups", "time")
 def search_table(path: str, flags: dict[str, Any]) -> None:
     later = _split_test(flags)
     _check(flags, later)
-    infers = flags["inference"]
+    infers = flags["inference"] or flags["table"]
     flags = flags | {"inference": None}  # It is no option of the objective.
     check_outputs(flags, ["/dev/stdin" if path == "-" else path, *([later] if later else [])])
     method, options = read_search(flags)
@@ -88,7 +88,7 @@ def _check(flags: dict[str, Any], later: str | None) -> None:
                 raise InputError(f"{option.opts[0]} {reason}.")
 
     if flags["model"]:
-        refuse(REGRESSION, "is for a regression, and does not go with --model")
+        refuse([*REGRESSION, TABLE], "is for a regression, and does not go with --model")
     else:
         refuse(ESTIMATOR, "is for a cross-validated estimator. Name one with --model")
     if flags["target"] is None and flags["formula"] is None:

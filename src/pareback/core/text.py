@@ -47,6 +47,23 @@ def pvalue(value: float | None, least: float = 1e-4) -> str:
     return f"<{least:g}" if value is not None and value < least else number(value, 3)
 
 
+def fixed(value: float, decimals: int) -> str:
+    """With so many decimals, and no negative zero."""
+    return f"{value:z.{decimals}f}"
+
+
+def like(value: float, usual: float) -> str:
+    """With the decimals that give `usual` five digits, and at least two, so that a column of such values is even."""
+    if not (1e-4 <= abs(usual) < 1e12 and abs(value) < 1e15):
+        return number(value)
+    return fixed(value, max(4 - math.floor(math.log10(abs(usual))), 2))
+
+
+def even_pvalue(value: float) -> str:
+    """With three decimals, as journals print it. NaN is left blank."""
+    return "" if math.isnan(value) else "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else fixed(value, 3)
+
+
 def label(criterion: str) -> str:
     """What the scores under a criterion are called."""
     return _LABELS.get(criterion, printable(criterion))

@@ -1,53 +1,81 @@
 """A final regression as tables. They lead with the figures that allow for the selection."""
 
 import math
-from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
 
-from pareback.core.text import label, number, pvalue
+from pareback.core.text import even_pvalue, label, number
 from pareback.report.blocks import TableBlock
-from pareback.results.inference import Effect
-from pareback.results.model_table import Coefficient, TermTest
+from pareback.report.effects import Effects, even_coefficients, trouble
+from pareback.results.model_table import Coefficient, ModelSummary, TermTest
 from pareback.results.result import Result
 
 _PLAIN_P = "p ignoring the selection"
+#: The measures of fit that tell a reader most. The others only compare models, or are shown elsewhere.
+_BRIEF_FIT = ("r2", "adjusted_r2", "sigma", "theta", "pearson_dispersion")
 
 
-def coefficient_table(result: Result) -> TableBlock:
-    """With no inference it has no p-values or intervals, since the plain ones would mislead."""
+def model_table(result: Result) -> TableBlock:
+    """The model at a glance. With no inference it has no p-values or intervals, since the plain ones would mislead."""
     model, inference = result.model, result._inferred()
-    effects, previous = {each.name: each for each in inference.effects}, None
-    widths = Counter(each.term for each in inference.effects)
+    effects, leading = (
+        Effects(model, model._term_rows(), inference),
+        [row for row in model.table if row.feature is None],
+    )
+    coefficients = _fitted_cells(model, [*leading, *(line.row for line in effects.lines if line.row)])
 
-    def shown(value: float) -> str:
-        return number(math.exp(min(value, 700)) if model.ratio_name else value, 4)
+    def cells(name: object, row: Coefficient | None, unit: str, *claims: str) -> list[str]:
+        """`claims` are the effect, its interval, its p-value, that of the term, and the one that ignores selection."""
+        fitted, error = coefficients[row] if row else ("", "")
+        *allowing, plain = claims if inference.method and claims else [""] * 5
+        return [str(name), unit, *allowing, fitted, "" if inference.method else error, plain]
 
-    def claims(row: Coefficient, effect: Effect) -> list[str]:
-        of_term = pvalue(effect.term_pvalue) if widths[effect.term] > 1 and row.feature != previous else ""
-        if not math.isnan(effect.estimate):
-            interval = f"{shown(effect.low)} to {shown(effect.high)}"
-            return [shown(effect.estimate), interval, pvalue(effect.pvalue), of_term]
-        # Splitting estimates only what its halves select, but it can test a term whose estimate is infinite.
-        return ["", "", pvalue(effect.term_pvalue if widths[effect.term] == 1 else effect.pvalue), of_term]
-
-    rows = []
-    for row in model.table:
-        effect = effects.get(row.name) if row.feature is not None else None
-        fitted = [number(row.estimate), number(row.standard_error, 4), pvalue(row.pvalue) if effect else ""]
-        if math.isnan(row.estimate) or (math.isnan(row.standard_error) and _is_separated(result)):
-            fitted = ["not estimable" if math.isnan(row.estimate) else "no finite estimate", "", ""]
-        elif inference.method:
-            fitted[1] = ""
-        rows.append([str(row.name), *(claims(row, effect) if effect else [""] * 4), *fitted])
-        previous = row.feature if effect else previous
-    header = ["term", model.ratio_name or "effect", "95% interval", "p", "p of the term"]
+    rows = [cells(row.name, row, "") for row in leading]
+    for term, own in groupby(effects.lines, lambda line: line.term.feature):
+        lines = [line for line in own if line.row or (line.entry.kind == "curve" and not line.equation)]
+        whole = even_pvalue(effects.term_pvalues.get(term, math.nan))
+        for line in lines:
+            of_term = whole if len(lines) > 1 and line is lines[0] else ""
+            if row := line.row:
+                claims = effects.figure(line.allowing.value), effects.interval(line.allowing)
+                tests = even_pvalue(line.allowing.pvalue), of_term, even_pvalue(row.pvalue)
+                rows.append(cells(row.name, row, line.per if inference.method else "", *claims, *tests))
+            elif len(lines) > 1:
+                rows.append(cells(f"{term} {line.entry.label}".rstrip(), None, "curve", "", "", "", of_term, ""))
+            else:
+                plain = next((test.pvalue for test in model.term_tests if test.term == term), math.nan)
+                rows.append(cells(term, None, "curve", "", "", whole, "", even_pvalue(plain)))
+    header = ["term", "", model.ratio_name or "effect", "95% interval", "p", "p of the term"]
     header += ["fitted coefficient", "std. error", _PLAIN_P]
-    ask = "--inference" if result.command else "result.inference()"
     notes = [inference.explanation()] if result.selected else []
-    notes += [f"Ask for them with {ask}."] if inference.postponed else []
-    fit = "; ".join(f"{label(name).replace('_', ' ')} {number(value)}" for name, value in model.statistics.items())
-    return TableBlock(
-        "Final model", header, rows, "lrrrrrrr", note=" ".join([*notes, f"Fit: {fit}."])
-    ).without_empty_columns()
+    if inference.postponed and result._source:
+        notes.append(f"Ask for them with {'--inference' if result.command else 'result.inference()'}.")
+    notes += ["A fitted coefficient is for one unit."] if any(row[1].startswith("per") for row in rows) else []
+    note = " ".join([*notes, _fit(model, [name for name in model.statistics if name in _BRIEF_FIT])]).strip()
+    return TableBlock("Final model", header, rows, "llrrrrrrr", note=note).without_empty_columns()
+
+
+def coefficient_table(model: ModelSummary) -> TableBlock:
+    """The model's equation, with the columns of any spline, and every measure of its fit."""
+    rows = [[str(row.name), *cells] for row, cells in _fitted_cells(model, model.table).items()]
+    note = f"The errors ignore the selection. {_fit(model, list(model.statistics))}"
+    return TableBlock("Fitted coefficients", ["term", "coefficient", "std. error"], rows, "lrr", note=note)
+
+
+def _fitted_cells(model: ModelSummary, rows: Sequence[Coefficient]) -> dict[Coefficient, list[str]]:
+    """Each row's coefficient and error, with one number of decimals."""
+    cells = {row: [trouble(model, row.estimate, row.standard_error), ""] for row in rows}
+    sound = [row for row in rows if not cells[row][0]]
+    return cells | dict(zip(sound, even_coefficients(sound), strict=True))
+
+
+def _fit(model: ModelSummary, names: list[str]) -> str:
+    measures = "; ".join(f"{label(name).replace('_', ' ')} {_measure(name, model.statistics[name])}" for name in names)
+    return measures and f"Fit: {measures}."
+
+
+def _measure(name: str, value: float) -> str:
+    return number(value, 4 if name in (*_BRIEF_FIT, "icc") else None)
 
 
 def variance_tables(result: Result) -> list[TableBlock]:
@@ -70,20 +98,15 @@ def variance_tables(result: Result) -> list[TableBlock]:
     return [TableBlock("Random effects", header, rows, "lrlrrrr", note=note).without_empty_columns()]
 
 
-def _is_separated(result: Result) -> bool:
-    """Errors are also missing from a model that leaves no residuals, whose estimates are finite."""
-    return bool(result.model.statistics.get("residual_df", 1) > 0)
-
-
 def term_tables(result: Result) -> list[TableBlock]:
     """Each term's test and variance inflation, and for Cox the tests of proportional hazards."""
     model, inference = result.model, result._inferred()
-    allowing = {each.term: pvalue(each.term_pvalue) for each in inference.effects}
+    allowing = {each.term: even_pvalue(each.term_pvalue) for each in inference.effects}
     rows = [
         [
             *(str(test.term), number(test.df, 3), allowing.get(test.term, "")),
-            pvalue(test.pvalue) if inference.method else "",
-            "" if math.isnan(test.vif) else number(test.vif, 3),
+            even_pvalue(test.pvalue) if inference.method else "",
+            "" if math.isnan(test.vif) else f"{test.vif:.2f}",
         ]
         for test in model.term_tests
     ]
@@ -99,7 +122,7 @@ def term_tables(result: Result) -> list[TableBlock]:
 
 def _hazards_table(tests: tuple[TermTest, ...]) -> TableBlock:
     rows = [
-        ["all terms" if term is None else str(term), number(df, 3), number(statistic, 4), pvalue(p)]
+        ["all terms" if term is None else str(term), number(df, 3), f"{statistic:.2f}", even_pvalue(p)]
         for term, df, statistic, p, _ in tests
     ]
     note = "A small p-value means that the term's hazard ratio changes over time."

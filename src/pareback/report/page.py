@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
-import jinja2
-
 from pareback.core.files import PathLike, atomic_write
-from pareback.core.text import printable
 from pareback.report import selection_view as view
 from pareback.report import trust_view
 from pareback.report.blocks import Block, Facts, Paragraph, names
+from pareback.report.journal import JournalTable, journal_table
 from pareback.report.model_view import coefficient_table, term_tables, variance_tables
+from pareback.report.templating import render
 from pareback.report.why import feature_tables
 from pareback.results.checks import Viewable
 from pareback.results.result import Result
@@ -26,7 +24,7 @@ class Plots(NamedTuple):
 
 
 def notebook_view(subject: Viewable) -> str:
-    return _templates().get_template("notebook.html").render(blocks=view.summary(subject))
+    return render("notebook.html", blocks=view.summary(subject))
 
 
 def write_report(result: Result, path: PathLike) -> None:
@@ -41,8 +39,8 @@ def _report(result: Result) -> str:
     pairs = (*view.problem_facts(result).pairs, *view.answer(result).pairs)
     facts = Facts([pair for pair in pairs if pair[0] not in ("Data", "Target")])  # The heading has those.
     notes = [notice.text for notice in result.notices if not notice.serious]
-    page = _templates().get_template("report.html")
-    return page.render(
+    return render(
+        "report.html",
         result=result,
         headline=view.headline(result),
         lead=[facts, *map(Paragraph, verdicts + notes), *view.caveat(result)],
@@ -50,18 +48,18 @@ def _report(result: Result) -> str:
     )
 
 
-def _sections(result: Result) -> dict[str, Sequence[Block | Plots]]:
+def _sections(result: Result) -> dict[str, Sequence[Block | JournalTable | Plots]]:
     """The body of the report, by heading. matplotlib loads only here, so that a notebook's view does without it."""
     from pareback.report import plots
     from pareback.report.axes import MOST_LABELS, picture
     from pareback.report.curve_plots import curve_pictures
+    from pareback.report.effect_plots import effect_pictures
 
     model, stability, assessment, validation = result.regression, result.stability, result.assessment, result.validation
-    sections: defaultdict[str, list[Block | Plots]] = defaultdict(list)
+    sections: defaultdict[str, list[Block | JournalTable | Plots]] = defaultdict(list)
     if model:
-        effects = [picture(plots.plot_coefficients, result, len(model.table))] if result.selected else []
-        tables = [*variance_tables(result), *term_tables(result)]
-        sections["Final model"] = [coefficient_table(result), Plots(effects), *tables]
+        sections["Final model"] = [journal_table(result), Plots(effect_pictures(result))] if result.selected else []
+        sections["Final model"] += [*variance_tables(result), coefficient_table(model), *term_tables(result)]
     if validation:
         sections["Validation"] = [*trust_view.validation_blocks(validation), Plots(curve_pictures(validation))]
     if assessment:
@@ -92,16 +90,4 @@ def _reproduction(result: Result) -> Facts:
         ("Seed", ", ".join(f"{check.seed} ({name})" for name, check in checks.items() if check)),
         ("Data hash", result.data.hash),
         ("Versions", names(f"{name} {version}" for name, version in result.versions.items())),
-    )
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("pareback.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(value),
-        trim_blocks=True,
-        lstrip_blocks=True,
     )

@@ -1,19 +1,20 @@
 """The plots of a search, its model and its checks. Each draws on the `Axes` given, or on a new one, and returns it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from pareback.core.arrays import BoolArray, Feature
 from pareback.core.errors import InputError, one_of
-from pareback.core.text import label, number, shortened
+from pareback.core.text import label, number
 from pareback.report.axes import BLUE, GREY, MOST_LABELS, ORANGE, PALE, axes_for, key, name_rows, titled, top_of
 from pareback.report.blocks import better
 from pareback.report.curve_plots import CURVE_PLOTS
+from pareback.report.effect_plots import plot_coefficients, plot_curve
 from pareback.results.checks import Stability
 from pareback.results.result import Result
 
@@ -111,43 +112,14 @@ def plot_inclusion(stability: Stability, ax: Axes | None = None) -> Axes:
     return titled(ax, "How often each is chosen" + top_of(len(shown), len(shares)))
 
 
-def plot_coefficients(result: Result, ax: Axes | None = None) -> Axes:
-    """Effects per standard deviation: in raw units, a feature with large values would sit on the line of no effect."""
-    if (model := result.regression) is None:
-        raise InputError("Only a Regression has coefficients to plot.")
-    rows = [row for row in model.table if row.feature is not None and not math.isnan(row.standard_error)]
-    inferred = {each.name: (each.low, each.estimate, each.high) for each in result._inferred().effects}
-    strongest = set(sorted(range(len(rows)), key=lambda at: -np.nan_to_num(abs(rows[at].statistic)))[:MOST_LABELS])
-    shown = [row for at, row in enumerate(rows) if at in strongest]
-    figures = [inferred.get(row.name, (math.nan, row.estimate, math.nan)) for row in shown]
-    effects = np.reshape(figures, (-1, 3)).T * [row.spread for row in shown]
-    ax, places = axes_for(ax, len(shown)), range(len(shown))
-    if model.ratio_name:
-        narrow = np.ptp(np.append(np.nan_to_num(effects), 0.0)) < 1.5
-        effects = np.exp(effects.clip(-50, 50))
-        ax.set_xscale("log")
-        ax.xaxis.set_major_locator(
-            MaxNLocator(6, steps=[1, 2, 5, 10]) if narrow else LogLocator(subs=(1, 2, 5), numticks=8)
-        )
-        ax.xaxis.set_minor_locator(NullLocator())
-        ax.xaxis.set_major_formatter("{x:g}")
-    ax.axvline(1 if model.ratio_name else 0, color=GREY, lw=1)
-    ax.hlines(places, effects[0], effects[2], color=BLUE)
-    ax.plot(effects[1], places, "o", color=BLUE, markersize=4.5)
-    units = ["" if row.spread == 1 else f" (per {number(row.spread, 2)})" for row in shown]
-    name_rows(ax, [shortened(row.name, 24) + unit for row, unit in zip(shown, units, strict=True)], width=40)
-    right = ax.secondary_yaxis("right")
-    right.set_yticks(places, [number(effect, 3) for effect in effects[1].tolist()], fontsize=9)
-    right.tick_params(length=0)
-    right.spines["right"].set_visible(False)
-    kind = " and 95% interval,\nallowing for the selection" if inferred else " as fitted,\nignoring the selection"
-    ax.set_xlabel(f"{model.ratio_name or 'effect'}{kind}")
-    return titled(ax, ("Effects per standard deviation" if any(units) else "Effects") + top_of(len(shown), len(rows)))
-
-
-def plot(result: Result, kind: str, ax: Axes | None = None) -> Axes:
+def plot(result: Result, kind: str, ax: Axes | None = None, term: Feature | None = None) -> Axes:
     """`Result.plot`."""
-    of_result = {"score": plot_score, "path": plot_path, "coefficients": plot_coefficients}
+    of_result: dict[str, Callable[..., Axes]] = {
+        "score": plot_score,
+        "path": plot_path,
+        "coefficients": plot_coefficients,
+    }
+    of_result["curve"] = partial(plot_curve, term=term)
     if one_of("plot", kind, [*of_result, "inclusion", *CURVE_PLOTS]) in of_result:
         return of_result[kind](result, ax)
     if kind == "inclusion":

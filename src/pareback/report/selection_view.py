@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import cast
 
 from pareback.core.arrays import Feature
 from pareback.core.errors import counted, listing
-from pareback.core.text import label, number, pvalue
+from pareback.core.text import label, like, number, pvalue
 from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names, option
-from pareback.report.model_view import coefficient_table, variance_tables
+from pareback.report.model_view import coefficient_table, model_table, term_tables, variance_tables
 from pareback.report.trust_view import assessment_blocks, stability_blocks, validation_blocks
 from pareback.results.checks import Assessment, Stability, Validation, Viewable
-from pareback.results.result import Result, StopReason
+from pareback.results.result import Details, Result, StopReason
 from pareback.results.steps import CandidateScores
 
 _STOPS = {
@@ -29,6 +30,8 @@ _SMALL = 15
 _LEAST_P = 1e-300
 #: The most rows of a table, names in a subset, and frequent models that a `summary` shows.
 _ROWS, _NAMES, _MODELS = 60, 15, 5
+#: The lines of tables that leave the answer above them in sight, and the most characters that name a step's features.
+_SCREEN, _MOVE = 40, 32
 
 
 def summary(subject: Viewable, notices: bool = True, width: int = 120) -> list[Block]:
@@ -48,18 +51,54 @@ def _blocks(subject: Viewable, notices: bool, width: int) -> list[Block]:
         return assessment_blocks(subject)
     if isinstance(subject, Validation):
         return validation_blocks(subject)
-    assert isinstance(subject, Result)
-    facts = Facts([*problem_facts(subject).pairs, *column_facts(subject).pairs])
-    blocks: list[Block] = [facts] if facts.pairs else []
-    blocks += [Paragraph(notice.text) for notice in subject.notices if notices]
-    blocks += search_tables(subject, width // 2, _NAMES)
-    for check in (subject.stability, subject.assessment, subject.validation):
+    result = subject.result if isinstance(subject, Details) else cast(Result, subject)
+    first = Paragraph(f"{headline(result)}: {names(result.selected, 200)}", True)
+    said: list[Block] = [Paragraph(notice.text) for notice in result.notices if notices]
+    if result.n_rows is None:  # A formula's or a function's working is what its reader wants.
+        facts = Facts([*problem_facts(result).pairs, *column_facts(result).pairs])
+        working = search_tables(result, width // 2, _NAMES)
+        return [*([facts] if facts.pairs else []), *said, *working, answer(result), *caveat(result), first]
+    is_full = isinstance(subject, Details)
+    blocks: list[Block] = [first, _facts(result, is_full), *said]
+    if model := result.regression:
+        blocks += [model_table(result), *variance_tables(result)]
+        blocks += [coefficient_table(model), *term_tables(result)] if is_full else []
+    blocks += search_tables(result, width // 2, _NAMES) if is_full else _brief_search_tables(result)
+    for check in (result.stability, result.assessment, result.validation):
         blocks += _blocks(check, notices, width) if check else []
-    if subject.regression:
-        blocks += [*variance_tables(subject), coefficient_table(subject)]
-    # The end is what stays on the screen.
-    last = Paragraph(f"{headline(subject)}: {names(subject.selected, 200)}", True)
-    return [*blocks, answer(subject), *caveat(subject), last]
+    more = "" if is_full else f" {'--verbose' if result.command else 'result.details()'} shows every candidate."
+    blocks += [Paragraph(each.text + more) for each in caveat(result)]
+    # Only the end of a long view stays on the screen.
+    is_long = (
+        is_full or sum(min(len(each.rows), _ROWS) + 5 for each in blocks if isinstance(each, TableBlock)) > _SCREEN
+    )
+    return [*blocks, first] if is_long else blocks
+
+
+def _facts(result: Result, is_full: bool) -> Facts:
+    """A brief view leaves out a formula that only repeats the answer, and work that was exact and fast."""
+    pairs = [*problem_facts(result).pairs, *column_facts(result).pairs, *answer(result).pairs]
+    plain = f"{result.data.target} ~ {' + '.join(map(str, result.selected))}"
+    is_plain_work = not (result.refitted or result.approximate)
+    return Facts([pair for pair in pairs if is_full or not (pair[1] == plain or (pair[0] == "Work" and is_plain_work))])
+
+
+def _brief_search_tables(result: Result) -> list[TableBlock]:
+    """One line for each step, or with no steps for each size; and any subsets that tie with the answer."""
+    ties = ties_table(result, every_size=False)
+    if not result.steps:
+        return [sizes_table(result, _NAMES), ties] if branches(result) else [ties]
+    scores = _scores(result, [result.start_score, *(step.score for step in result.steps)])
+    rows = [["0", "start", scores[0], "", str(result.start_size)]]
+    for index, step in enumerate(result.steps, 1):
+        moved = names(step.features)
+        moved = counted(len(step.features), "feature") if len(step.features) > 1 and len(moved) > _MOVE else moved
+        test = "" if step.pvalue is None else pvalue(step.pvalue, _LEAST_P)
+        rows.append(
+            [str(index), f"{step.action} {moved}{' (a tie)' * bool(step.ties)}", scores[index], test, str(step.size)]
+        )
+    header = ["step", "move", label(result.criterion), "p", "size"]
+    return [TableBlock("Path", header, rows, "rlrrr", result.chosen_step).without_empty_columns(), ties]
 
 
 def headline(result: Result) -> str:
@@ -70,7 +109,7 @@ def headline(result: Result) -> str:
 def answer(result: Result) -> Facts:
     """The score, why the search ended, and how much work it did."""
     proof = {None: "", True: "; each subset shown is proven the best of its size", False: "; NOT proven the best"}
-    score = f"{number(result.score)} ({better(result.maximize)}"
+    end, start = _scores(result, [result.score, result.start_score])
     alpha = result.settings["objective"].get("alpha", 0.05)
     levels = f"{alpha[0]:.3g} to enter, {alpha[-1]:.3g} to stay" if isinstance(alpha, list) else f"level {alpha:.3g}"
     by_tests = f" by p-value ({levels})" if result.criterion == "pvalue" else ""
@@ -79,11 +118,16 @@ def answer(result: Result) -> Facts:
     stop = _STOPS.get(result.stop_reason) or f"UNFINISHED: stopped by {option(result, result.stop_reason)}"
     return Facts(
         [
-            (label(result.criterion), f"{score}; {number(result.start_score)} at the start)"),
+            (label(result.criterion), f"{end} ({better(result.maximize)}; {start} at the start)"),
             ("Search", f"{result.method}{by_tests}; {stop}{proof[result.proven]}"),
             ("Work", f"{counted(result.n_evaluations, 'subset')} considered{how}"),
         ]
     )
+
+
+def _scores(result: Result, scores: list[float]) -> list[str]:
+    """A formula's values are as a pupil would write them. A model's have the decimals that suit the answer's."""
+    return [number(score) if result.n_rows is None else like(score, result.score) for score in scores]
 
 
 def caveat(result: Result) -> list[Paragraph]:
@@ -91,10 +135,10 @@ def caveat(result: Result) -> list[Paragraph]:
     if result.settings["objective"].get("class") == "Expression":
         return []
     assess, validate, stability = (option(result, name) for name in ("assess", "validate", "stability"))
-    resampling = f"{validate}, {stability}" if result.regression else stability
-    remedy = f" Held-out scoring ({assess}) and resampling ({resampling}) say how far to trust it."
+    resampling = f", {validate} or {stability}" if result.regression else f" or {stability}"
+    remedy = f": check it with {assess}{resampling}"
     unchecked = result.n_rows is not None and not (result.assessment or result.stability or result.validation)
-    return [Paragraph(f"A search's own score is optimistic.{remedy if unchecked else ''}")]
+    return [Paragraph(f"A search's own score is optimistic{remedy if unchecked else ''}.")]
 
 
 def problem_facts(result: Result) -> Facts:
@@ -141,7 +185,11 @@ def subsets_on_path(result: Result) -> Iterator[Iterator[Feature]]:
 
 def search_tables(result: Result, width: int, most_names: int) -> list[TableBlock]:
     path = [path_table(result, width)] if result.steps or result.declined else []
-    return [*path, *([sizes_table(result, most_names)] if branches(result) else []), ties_table(result)]
+    return [
+        *path,
+        *([sizes_table(result, most_names)] if branches(result) else []),
+        ties_table(result, is_small(result)),
+    ]
 
 
 def path_table(result: Result, width: int) -> TableBlock:
@@ -214,19 +262,19 @@ def _candidates(survey: CandidateScores, result: Result, width: int) -> str:
 
 def sizes_table(result: Result, most_names: int) -> TableBlock:
     rows: list[list[str]] = []
-    marked = None
-    for size, subset in result.subsets.items():
+    marked, texts = None, _scores(result, [subset.score for subset in result.subsets.values()])
+    for (size, subset), score in zip(result.subsets.items(), texts, strict=True):
         features = subset.features
         marked = len(rows) if features == result.selected else marked
         error = "" if subset.standard_error is None else number(subset.standard_error, 2)
-        rows.append([str(size), number(subset.score), error, names(features, most_names)])
+        rows.append([str(size), score, error, names(features, most_names)])
     header = ["size", label(result.criterion), "std. error", "features"]
     return TableBlock("Best subset of each size", header, rows, "rrrl", marked).without_empty_columns()
 
 
-def ties_table(result: Result) -> TableBlock:
-    """For a large problem, only the subsets that tie with the answer."""
-    shown = (each for each in result.subsets.items() if is_small(result) or each[1].features == result.selected)
+def ties_table(result: Result, every_size: bool) -> TableBlock:
+    """The subsets that tie with the answer, or with the best of `every_size`."""
+    shown = (each for each in result.subsets.items() if every_size or each[1].features == result.selected)
     rows = [
         [str(size), number(subset.score), listing(f"{{{names(each)}}}" for each in (subset.features, *subset.ties))]
         for size, subset in shown

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pareback.core.arrays import Feature
 from pareback.core.errors import InputError
+from pareback.results.description import Description, by_names
 
 _TABLES_ONLY = "This result was first saved in format 1, which holds tables only, so it {}. Select and save it again."
 
@@ -143,6 +144,9 @@ class ModelSummary:
 
     def predict(self, data: Any, **options: Any) -> Any:
         raise InputError(_TABLES_ONLY.format("cannot predict"))
+
+    def _term_rows(self) -> Description:
+        return by_names([(row.name, row.feature) for row in self.table if row.feature is not None])
 
 
 def _frame(tests: Sequence[TermTest]) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from pareback.core.provenance import DataSummary, loaded_versions
 from pareback.results.checks import CHECKS, Assessment, Origin, Stability, Validation, Viewable
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, encode
 from pareback.results.columns import take_named, with_names
+from pareback.results.description import Description
 from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
 from pareback.results.ranking import Changes, ranking_frame, with_pvalues, with_survey
@@ -134,6 +135,7 @@ class Result(Viewable):
     _prove: Callable[[int], Subset] | None = None
     _drops: Deferred | CandidateScores | None = None
     _inference: Inference | None = None
+    _description: Description | None = None
     _input: Predicting | None = None
     _changes: Changes | None = None
     #: Works out `_changes`, given whether to refit for them. It holds the run.
@@ -210,6 +212,35 @@ class Result(Viewable):
             text = "This result was stored without p-values that allow for the selection, and it holds no rows."
             return Inference(notes=(text,), postponed=True)
         return self._inference
+
+    def table(self, path: PathLike | None = None) -> Any:
+        """For a regression: the table that journals print, with counts, and each effect in the model and alone.
+
+        Args:
+            path: A .csv, .xlsx, .tex, .md or .html file to write it to as well.
+
+        Returns:
+            A pandas DataFrame of text, with a row for each term and level. Its `attrs` hold a `title` and `notes`.
+        """
+        from pareback.report.journal import journal_table
+        from pareback.report.journal_files import write_table
+
+        table = journal_table(self, asked=True)
+        if path is not None:
+            write_table(table, path)
+        return table.to_frame()
+
+    def _described(self) -> Description:
+        """A regression's terms as a table lists them. Counts, effects alone and curves are made on first use."""
+        if self._description is None and self._source is not None and self.stop_reason != StopReason.INTERRUPTED:
+            from pareback.inference.description import describe
+
+            self._description = describe(self)
+        return self._description or cast(ModelSummary, self._model)._term_rows()
+
+    def details(self) -> "Details":
+        """All that printing the result leaves out, such as every step's candidates: print it, or end a cell with it."""
+        return Details(self)
 
     def why(self, feature: Feature) -> str:
         """When and why a feature left, entered, stayed or stayed out."""
@@ -298,17 +329,18 @@ class Result(Viewable):
         with atomic_write(path) as draft:
             draft.write_bytes(contents)
 
-    def plot(self, kind: str = "score", ax: Any = None) -> Any:
+    def plot(self, kind: str = "score", ax: Any = None, term: Feature | None = None) -> Any:
         """Draw on a matplotlib `Axes` (a new one by default), and return it.
 
         Args:
             kind: "score" against size, the feature × step map of the "path", the "inclusion" shares of an attached
-                `stability`, a regression's "coefficients", or the "calibration" or "roc" curve of an attached
-                `assessment` or `validation`.
+                `stability`, a regression's "coefficients", a spline's "curve", or the "calibration" or "roc" curve of
+                an attached `assessment` or `validation`.
+            term: For "curve": the spline, or its column. By default, the first.
         """
         from pareback.report.plots import plot
 
-        return plot(self, kind, ax)
+        return plot(self, kind, ax, term)
 
     def report(self, path: PathLike) -> None:
         """Write a report as one HTML file, which needs no network and holds no rows of data."""
@@ -346,7 +378,18 @@ class Result(Viewable):
         # A deferred fit holds the rows, which must not travel with a pickled result.
         made = {"_model": self.model, "_drops": self.drops, "_changes": changes_of(self)}
         made["_inference"] = self.regression and self._inferred()
+        made["_description"] = self.regression and self._described()
         return vars(self) | made | dict.fromkeys(("_prove", "_source", "_find_changes"))
+
+
+@dataclass(repr=False)
+class Details(Viewable):
+    """The full view of a result."""
+
+    result: Result
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 def changes_of(result: Result, refit: bool = False) -> Changes:
@@ -381,6 +424,7 @@ def to_json(result: Result) -> str:
     document["changes"] = changes_of(result)
     model = result.regression
     document["inference"] = model and result._inferred()
+    document["description"] = model and result._described()
     document["model"] = record = model and encode({"coefficients": model.coefficients}) | encode(model)
     if record and "recipe" in record:
         record["checksum"] = checksum(record)

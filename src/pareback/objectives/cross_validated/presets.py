@@ -19,6 +19,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from pareback.core.arrays import Feature, FloatArray
 from pareback.core.errors import InputError, Notice, counted, listing, one_of, whole_number
 from pareback.core.provenance import DataSummary, class_counts
+from pareback.data.codes import code_notices
 from pareback.data.eligibility import REPEATING_ID, id_names, is_subject_name
 from pareback.data.layouts import file_layouts
 from pareback.data.loading import load_table
@@ -167,6 +168,8 @@ def from_table(
     X, together = _suited(used.to_pandas(names), model), columns.get("groups column") or columns.get("time column")
     special, (labels, codes) = used.special(names), np.unique(y, return_inverse=True)
     categories = [column for column in special.values() if column.kind is Kind.CATEGORY]
+    if model not in _TREES:  # A tree can split codes apart.
+        notices += code_notices(plain := [name for name in names if name not in special], used.matrix(plain))
     task = f"classification of {len(labels)} classes"
     whole_input = _model_input(used, X, model)
     if model == "xgboost" and classify and labels.tolist() != list(range(len(labels))):

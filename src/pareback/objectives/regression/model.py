@@ -20,6 +20,8 @@ from pareback.objectives.regression.fits import Baseline
 from pareback.objectives.regression.formula.terms import Term, Variable
 from pareback.objectives.regression.recipe import Recipe
 from pareback.objectives.regression.specification import column_beside
+from pareback.objectives.regression.term_rows import term_rows
+from pareback.results.description import Description
 from pareback.results.model_table import ModelSummary
 
 
@@ -134,6 +136,9 @@ class RegressionModel(ModelSummary):
     def __getstate__(self) -> dict[str, Any]:
         # The makers hold the rows.
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def _term_rows(self) -> Description:
+        return term_rows(self._recipe)
 
     def _predict(self, table: Table, offset: Any, linear: bool, times: FloatArray | None, factor: float) -> FloatArray:
         coding = self._recipe.coding

@@ -9,6 +9,7 @@ import numpy as np
 from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.provenance import DataSummary, class_counts, fingerprint
+from pareback.data.codes import code_notices
 from pareback.data.eligibility import is_subject_name
 from pareback.data.layouts import file_layouts
 from pareback.data.leaks import leak_notices
@@ -84,7 +85,15 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         other_criteria=other_criteria if evidence.supports_aic(design) else [],
         settings=options.settings_of(given, design.family),
         data=_summary(whole, response, coding, specification.left_out, design),
-        notices=[*whole.notices, *response.notices(), *rows.notices, *leaks, *unpooled_notices(roles), *cautions],
+        notices=[
+            *whole.notices,
+            *code_notices(coding.plain, numbers),
+            *response.notices(),
+            *rows.notices,
+            *leaks,
+            *unpooled_notices(roles),
+            *cautions,
+        ],
         kept=conditions.exposure,
         hierarchy=specification.hierarchy,
         design=design,

@@ -1,0 +1,155 @@
+"""A regression's effects as every table shows them: for a round unit, as ratios where usual, in even digits."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from pareback.core.text import fixed
+from pareback.results.description import Description, Entry, Estimate, TermRows
+from pareback.results.inference import Inference
+from pareback.results.model_table import Coefficient, ModelSummary
+
+#: A unit grows until its effect, or the margin of its interval, fills this many of the last decimal place.
+_VISIBLE = 5
+#: A unit that is larger than the column's spread shrinks while its log ratio is beyond this.
+_LARGE_LOG = 3.0
+#: A larger ratio is not spelled out.
+_MOST_RATIO = 9999
+#: Narrow intervals add at most this many decimals.
+_EXTRA_DECIMALS = 2
+#: Coefficients have enough decimals for a usual error to fill this many of the last place.
+_USUAL_ERROR = 50
+#: Coefficients that would need more decimals are written with an exponent.
+_MOST_DECIMALS = 6
+
+
+class Line(NamedTuple):
+    """An entry of a term in one equation. Its estimates are for one `unit`, and are NaN for a curve or a reference."""
+
+    term: TermRows
+    entry: Entry
+    equation: int
+    unit: float
+    #: Its row of the model's table, if it has exactly one.
+    row: Coefficient | None
+    allowing: Estimate
+    fitted: Estimate
+    alone: Estimate
+
+    @property
+    def per(self) -> str:
+        """Its unit in words, unless that goes without saying."""
+        if self.entry.kind != "number" or self.unit == 1:
+            return ""
+        return f"per {f'{self.unit:,.0f}' if 1 < self.unit < 1e10 else f'{self.unit:g}'} {self.term.unit}".rstrip()
+
+
+class Effects:
+    """The lines of a model, and how to write their figures."""
+
+    def __init__(self, model: ModelSummary, description: Description, inference: Inference) -> None:
+        self._is_ratio = model.ratio_name is not None
+        self._slopes = [row for row in model.table if row.feature is not None]
+        self._equations = len(description.outcomes) or 1
+        self._inferred = {(each.term, each.name): each for each in inference.effects}
+        self._decimals = 2 if self._is_ratio else self._coefficient_decimals()
+        #: For one term after another; within it, by equation and then by entry.
+        self.lines = list(self._lines(description))
+        #: Each term's test that allows for the selection.
+        self.term_pvalues = {each.term: each.term_pvalue for each in inference.effects}
+        # No interval may be so narrow that its ends read the same.
+        margins = [(each.high - each.low) / 2 for line in self.lines for each in (line.fitted, line.alone)]
+        needed = math.ceil(-math.log10(min((margin for margin in margins if 0 < margin < 1), default=1.0)))
+        self._decimals = min(max(self._decimals, needed), self._decimals + _EXTRA_DECIMALS)
+
+    def figure(self, value: float) -> str:
+        """A coefficient, or the ratio whose logarithm it is."""
+        if math.isnan(value):
+            return ""
+        if not self._is_ratio:
+            return fixed(value, self._decimals) if self._decimals <= _MOST_DECIMALS else f"{value:.2e}"
+        if value > math.log(_MOST_RATIO):
+            return f">{_MOST_RATIO}"
+        text = fixed(math.exp(value), self._decimals)
+        return text if float(text) else f"<{10**-self._decimals:.{self._decimals}f}"
+
+    def interval(self, estimate: Estimate) -> str:
+        return "" if math.isnan(estimate.low) else f"{self.figure(estimate.low)} to {self.figure(estimate.high)}"
+
+    def _coefficient_decimals(self) -> int:
+        """They go by the usual standard error of an effect for one standard deviation."""
+        errors = [row.standard_error * row.spread for row in self._slopes if row.standard_error > 0]
+        effects = [abs(row.estimate) * row.spread for row in self._slopes if abs(row.estimate) > 0]
+        # An exact fit has errors of about zero.
+        usual = max(median(errors or [0.0]), 1e-4 * median(effects or [1.0]))
+        return max(math.ceil(math.log10(_USUAL_ERROR / usual)), 0)
+
+    def _lines(self, description: Description) -> Iterator[Line]:
+        width, units = len(self._slopes) // self._equations, dict[str, float]()
+        for term in description.terms:
+            # An interaction starts from the units of its variables, so that its rows can be read with theirs.
+            start = math.prod(units.get(name, 1.0) for name in term.variables if len(term.variables) > 1)
+            rows = [self._slopes[each.columns[0] :: width] if len(each.columns) == 1 else [] for each in term.entries]
+            sizes = [
+                self._round_unit(own, entry, start) if entry.kind == "number" else entry.step
+                for entry, own in zip(term.entries, rows, strict=True)
+            ]
+            if len(term.variables) == 1 and term.entries[0].kind == "number":
+                units[term.variables[0]] = sizes[0]
+            for equation in range(self._equations):
+                for entry, own, unit in zip(term.entries, rows, sizes, strict=True):
+                    row = own[equation] if own else None
+                    estimates = [
+                        self._allowing(row),
+                        _fitted(row),
+                        entry.alone[equation] if entry.alone else Estimate(),
+                    ]
+                    yield Line(term, entry, equation, unit, row, *(_scaled(each, unit) for each in estimates))
+
+    def _allowing(self, row: Coefficient | None) -> Estimate:
+        if row is None or row.feature is None or (found := self._inferred.get((row.feature, row.name))) is None:
+            return Estimate()
+        # Splitting estimates only what its halves select, but it can test a term whose estimate is infinite.
+        is_whole = math.isnan(found.estimate) and sum(each.feature == row.feature for each in self._slopes) == 1
+        return Estimate(found.estimate, found.low, found.high, found.term_pvalue if is_whole else found.pvalue)
+
+    def _round_unit(self, rows: list[Coefficient], entry: Entry, unit: float) -> float:
+        """A power of ten: `unit` if its effect shows, and otherwise one nearer to the column's standard deviation."""
+        sizes = [max(abs(row.estimate), 2 * row.standard_error) for row in rows if row.standard_error > 0]
+        sizes = sizes or [max(-each.low, each.high) / 2 for each in entry.alone if each.high > each.low]
+        if not sizes or self._decimals > _MOST_DECIMALS:
+            return unit
+        size, spread, power = max(sizes), rows[0].spread, round(math.log10(unit))
+        while size * 10.0**power < _VISIBLE * 10.0**-self._decimals and 10.0 ** (power + 0.5) <= spread:
+            power += 1
+        large = _LARGE_LOG if self._is_ratio else 10.0 ** (5 - self._decimals)
+        while size * 10.0**power > large and 10.0 ** (power - 0.5) > spread:
+            power -= 1
+        return 10.0**power
+
+
+def _fitted(row: Coefficient | None) -> Estimate:
+    return Estimate() if row is None else Estimate(row.estimate, row.low, row.high, row.pvalue)
+
+
+def _scaled(estimate: Estimate, unit: float) -> Estimate:
+    return Estimate(estimate.value * unit, estimate.low * unit, estimate.high * unit, estimate.pvalue)
+
+
+def trouble(model: ModelSummary, estimate: float, error: float) -> str:
+    """Why a fitted coefficient is not shown. A model that leaves no residuals lacks errors, but does not diverge."""
+    if math.isnan(estimate):
+        return "not estimable"
+    return "no finite estimate" if math.isnan(error) and model.statistics.get("residual_df", 1) > 0 else ""
+
+
+def even_coefficients(rows: Sequence[Coefficient]) -> list[list[str]]:
+    """Each coefficient and its error, with enough decimals for three digits of the larger of them, in every row."""
+    sizes = [max(abs(row.estimate), row.standard_error) for row in rows]
+    decimals = max(2 - math.floor(math.log10(min((size for size in sizes if 0 < size < math.inf), default=1.0))), 0)
+
+    def text(value: float) -> str:
+        return "" if math.isnan(value) else fixed(value, decimals) if decimals <= _MOST_DECIMALS else f"{value:.3e}"
+
+    return [[text(row.estimate), text(row.standard_error)] for row in rows]

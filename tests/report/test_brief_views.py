@@ -1,0 +1,46 @@
+import re
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import pareback as pb
+from benchmarks import workloads
+from pareback.cli.main import main
+
+DIABETES = str(Path(__file__).parents[2] / "examples/diabetes.csv")
+
+
+@pytest.fixture(scope="module")
+def result():
+    return pb.select(pb.Regression(DIABETES, "sex"))
+
+
+def test_a_table_shows_its_answer_then_its_model_then_a_line_for_each_step(result):
+    shown = str(result)
+    assert shown.startswith(f"Selected {len(result.selected)} of 10 features: {result.selected[0]}")
+    path = shown.partition("\nFinal model\n")[2].partition("\nPath\n")[2].partition("\n\n")[0].splitlines()[3:]
+    assert [line.split()[:5] for line in path] == [
+        [str(at), "drop", step.feature, f"{step.score:.2f}", str(step.size)] for at, step in enumerate(result.steps, 1)
+    ]
+    for view in (shown, result._repr_html_()):
+        assert not re.search("[≤≥]|each candidate", view)
+        assert "result.details()" in view
+
+
+def test_the_details_have_every_candidate_and_end_with_the_answer(result):
+    details = result.details()
+    for view in (str(details), repr(details), details._repr_html_()):
+        assert all(words in view for words in ("AIC without each candidate", "≥", "std. error", "log likelihood"))
+    assert str(details).splitlines()[-1].startswith("Selected")
+
+
+def test_verbose_prints_the_details():
+    words = ["select", DIABETES, "--target", "progression"]
+    brief, full = (CliRunner().invoke(main, [*words, *more]).stdout for more in ([], ["--verbose"]))
+    assert len(brief.splitlines()) <= 36
+    assert ("--verbose" in brief, "each candidate" in brief, "each candidate" in full) == (True, False, True)
+
+
+def test_a_search_with_no_steps_shows_its_subsets():
+    assert "Best subset of each size" in str(pb.select(pb.Regression(*workloads.regression(60, 4)), "exhaustive"))
