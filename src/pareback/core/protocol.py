@@ -178,6 +178,13 @@ class State(ABC):
         """
         return np.full(len(df), -np.inf)
 
+    def parts(self) -> Callable[[BoolArray, float], FloatArray] | None:
+        """What prices many smaller subsets at once, if that is much quicker than making their states.
+
+        Given their masks and a ceiling, it gives each one's loss, or a close lower bound if that is above the ceiling.
+        """
+        return None
+
 
 class LeastSquares(NamedTuple):
     """A least-squares problem, in the form from which the exhaustive search prices subsets without making states."""

@@ -83,12 +83,17 @@ class Descent:
 
 @np.errstate(all="ignore")
 def settle_values(
-    near: Neighbourhood, at: IntArray, report: Solved, hopeless: Hopeless | None = None, tighten: float = 1.0
+    near: Neighbourhood,
+    at: IntArray,
+    report: Solved,
+    hopeless: Hopeless | None = None,
+    tighten: float = 1.0,
+    close: float = np.inf,
 ) -> tuple[IntArray, FloatArray]:
     """Fit the neighbours `at`, and report each as its value settles. `tighten` is as for `newton`.
 
     Returns those that it did not solve, with a proven lower bound for each that it gave up as hopeless. The others
-    have NaN: they lie too far from the parent, and need `newton`.
+    have NaN: they lie too far from the parent, and need `newton`. None is given up with over `close` left to gain.
     """
     likelihood, walk = near.parent.model.likelihood, Descent(near, at)
     unsolved, bounds = np.ones(len(near.first), dtype=bool), np.full(len(near.first), np.nan)
@@ -104,7 +109,8 @@ def settle_values(
             report(walk.at[solved], (walk.value + np.vecdot(walk.gradient, walk.step) / 2)[solved], trial, solved)
             if len(solved) == len(over):
                 break
-        if hopeless is not None and (doubted := (hopeless(walk.at, walk.value - gap) & ~over).nonzero()[0]).size:
+        may_stop = ~over & (gap <= close)
+        if hopeless is not None and (doubted := (hopeless(walk.at, walk.value - gap) & may_stop).nonzero()[0]).size:
             spread = likelihood.spread(near.change(walk.gradient[doubted], some := walk.at[doubted]))
             least = dual_bound(walk.value[doubted], gain[doubted], spread, growth[doubted])
             over[doubted] = proven = hopeless(some, least)

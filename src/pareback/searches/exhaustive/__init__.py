@@ -1,1 +1,1 @@
-"""The exhaustive search, and its three ways to cover every subset."""
+"""The exhaustive search, and its ways to cover every subset."""

@@ -35,6 +35,10 @@ class BestBySize(Collector):
         self._winning = self.losing.copy()
 
     @property
+    def ceiling(self) -> float:
+        return min(super().ceiling, self._cutoff.limit)
+
+    @property
     def needs_states(self) -> bool:
         return True
 

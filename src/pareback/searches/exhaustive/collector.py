@@ -28,6 +28,11 @@ class Collector(ABC):
         self.losing = np.full(len(space) + 1, math.inf)
 
     @property
+    def ceiling(self) -> float:
+        """No subset of any size is wanted if its loss is higher. It never rises."""
+        return float(self.losing[self.low : self.high + 1].max())
+
+    @property
     def needs_states(self) -> bool:
         """Whether a subset's loss is too little to go by, so that it must be offered with its state."""
         return bool(self._run.rules)
@@ -72,11 +77,6 @@ class Shortlist(Collector):
         self._room, self._few, self.overfull = most, few, False
         #: The loss of each subset, by the bytes of its mask.
         self.losses: dict[bytes, float] = {}
-
-    @property
-    def ceiling(self) -> float:
-        """When the search has ended, no subset with a loss up to this is missing."""
-        return float(self.losing[0])
 
     def could_want(self, fixed: BoolArray, optional: BoolArray, first: int, floors: FloatArray) -> bool:
         return bool(floors.min() <= self.ceiling + slack(self.ceiling, self._run.criterion.scale))

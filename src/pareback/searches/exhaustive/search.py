@@ -70,11 +70,11 @@ def near_the_best(run: Run, within: float, most: int, few: int) -> Shortlist:
             f"To find the best models, the search would have to cover {obstacle}. Select again with fewer candidates "
             "or a narrower `size`, or give `max_seconds` to try it for so long."
         )
-    coverage.cover(best)
+    coverage.cover(best, in_batches=True)
     least = min((node.loss for node in best.nodes.values()), default=math.inf)
     if not math.isfinite(least):
         raise InputError("No model is allowed and has a score.")
-    coverage.cover(shortlist := Shortlist(run, least + within, most, few))
+    coverage.cover(shortlist := Shortlist(run, least + within, most, few), in_batches=True)
     return shortlist
 
 
@@ -113,7 +113,7 @@ class _Coverage:
         amount = f"{count:,}" if count < 10**15 else f"over 10^{int(math.log10(count))}"
         return f"{amount} subsets, {because}"
 
-    def cover(self, collector: Collector) -> None:
+    def cover(self, collector: Collector, in_batches: bool = False) -> None:
         run, space = self._run, self._run.space
         # Bounds come from larger subsets. Without them, adding meets no subset that breaks the hierarchy.
         upward = (
@@ -125,7 +125,7 @@ class _Coverage:
         root = run.begin(run.plan.origin(direction))
         collector.offer(root.state, root.node.mask)
         if root.node.size != last and not (self.squares and cover_least_squares(run, collector, self.squares)):
-            TreeSearch(run, collector, direction, self._least_df).cover(root)
+            TreeSearch(run, collector, direction, self._least_df, in_batches).cover(root)
 
     @cached_property
     def _least_df(self) -> FloatArray | None:

@@ -9,6 +9,7 @@ from pareback.core.arrays import BoolArray, FloatArray, IntArray, flipped
 from pareback.core.protocol import DROP, EVERY, Direction, State, first_lowest
 from pareback.core.trace import Node
 from pareback.engine.run import Cursor, Run
+from pareback.searches.exhaustive import batches
 from pareback.searches.exhaustive.best_by_size import Arrays, Bookmark
 from pareback.searches.exhaustive.collector import Collector
 
@@ -32,11 +33,14 @@ class TreeSearch:
     """Covers the subsets through any evaluator's states: by branch and bound where they give floors.
 
     Each child moves one unit and pins those before it, so every subset is met once, in a scan of its parent.
+    Working `in_batches` is quicker, but goes by the collector's one ceiling, and leaves nothing to bookmark.
     """
 
-    def __init__(self, run: Run, collector: Collector, direction: Direction, least_df: FloatArray | None) -> None:
+    def __init__(
+        self, run: Run, collector: Collector, direction: Direction, least_df: FloatArray | None, in_batches: bool
+    ) -> None:
         self._run, self._collector, self._direction, self._least_df = run, collector, direction, least_df
-        self._space = run.space
+        self._space, self._in_batches = run.space, in_batches
 
     def cover(self, root: Cursor) -> None:
         run, bookmark = self._run, Bookmark(self._run, self._collector, f"tree by {self._direction}")
@@ -91,6 +95,10 @@ class TreeSearch:
         rises = self._rises(cursor, scanned, losses)
         if self._least_df is not None:
             units = units[np.argsort(-losses, kind="stable")]
+            if self._in_batches and rises and len(units) <= batches.MOST_UNITS and (parts := state.parts()):
+                ordered = {unit: rises[unit] for unit in units.tolist()}
+                batches.cover_in_batches(self._run, self._collector, cursor, parts, self._least_df, ordered)
+                return []
         barred = set() if scan_record.scan.status is None else set(scanned[scan_record.scan.status != 0].tolist())
         children, live = [], set(scanned.tolist()) - barred
         for unit in units[: min(places, len(units) - 1)].tolist():
@@ -110,7 +118,7 @@ class TreeSearch:
         floors = cursor.state.floor(self._least_df @ cursor.node.mask - np.append(0.0, self._least_df[units]))
         with np.errstate(invalid="ignore"):
             rises = losses - cursor.state.loss + floors[0] - floors[1:]
-        return {unit: rise for unit, rise in zip(units.tolist(), rises.tolist(), strict=True) if 0 < rise < math.inf}
+        return dict(zip(units.tolist(), np.where(np.isfinite(rises), rises.clip(min=0), 0).tolist(), strict=True))
 
     def _allowed(self, mask: BoolArray, units: IntArray) -> IntArray:
         """Those of the first movable units whose move leads to any allowed subset."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from pareback.engine.context import Context
 from pareback.numerics.glm.neighbourhood import Fitted
 from pareback.numerics.glm.newton import Solution
 from pareback.numerics.glm.span import Span
+from pareback.objectives.regression.backends.likelihood.parts import losses_of_parts
 from pareback.objectives.regression.backends.likelihood.scan import LikelihoodScan, LikelihoodScoring, NotConverged
 from pareback.objectives.regression.backends.likelihood.submodel import PRECISE, LikelihoodData, Submodel
 from pareback.objectives.regression.design import Design
@@ -199,6 +201,12 @@ class LikelihoodState(State):
             return super().floor(df)
         penalty = data.design.penalties.least(self._scoring.criterion, df + data.columns.lead * data.design.equations)
         return np.asarray(data.minus_2_log_l(np.array(self._value)) + penalty)
+
+    def parts(self) -> Callable[[BoolArray, float], FloatArray] | None:
+        model, scoring = self._model, self._scoring
+        is_regular = len(model.span.kept) == len(model.span.columns) and scoring.members.widths[self._mask].all()
+        is_near = model.solution.converged and not (model.solution.separated or scoring.data.highest_maximum)
+        return partial(losses_of_parts, scoring, model) if is_regular and is_near else None
 
     def estimates(self) -> FloatArray:
         """A row for each equation: any intercept, and a slope for each column of the design, NaN if it has none."""
