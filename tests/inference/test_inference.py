@@ -220,6 +220,17 @@ def test_a_mixed_model_has_the_errors_of_reml_though_its_search_has_not():
     assert found.tolist() == pytest.approx(full_model(means).summary().loc["x0", columns].tolist(), rel=1e-3)
 
 
+def test_a_slope_between_few_groups_of_counts_rests_on_those_groups():
+    rng, school = np.random.default_rng(0), np.arange(120) // 10
+    frame = pd.DataFrame(rng.normal(size=(12, 5))[school]).add_prefix("x").assign(school=school)
+    frame["y"] = rng.poisson(5000 * np.exp(rng.normal(size=12)[school] / 2))
+    # With such large counts, each school's rate is as good as known.
+    means = frame.groupby("school").mean().reset_index(drop=True)
+    columns, expected = ["low", "high", "pvalue"], full_model(means.assign(y=np.log(means.y))).summary()
+    found = select(frame, family="poisson", random="school", keep=["x0"]).inference().loc["x0", columns]
+    assert found.tolist() == pytest.approx(expected.loc["x0", columns].tolist(), rel=0.01)
+
+
 def test_an_empty_selection_has_an_empty_inference():
     assert pb.select(pb.Regression(table(), "y"), size=0).inference().empty
 
