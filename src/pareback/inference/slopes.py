@@ -93,7 +93,8 @@ class Slopes:
             return JointTest(self.wald(own, self.covariance) / len(own), len(own), float(self.df[own].min()))
         with suppress(InputError):  # There may be fewer groups than slopes.
             found = wald_tests(design, self.fit, self._columns, self._term(own))
-            return JointTest(float(found.f[0]), max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
+            statistic = float(found.f[0]) / (self.final.pearson if self.is_quasi else 1.0)
+            return JointTest(statistic, max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
         return JointTest(0.0, len(own), 1.0)
 
     def _allow_for_few_groups(self, X: FloatArray, levels: IntArray) -> None:
@@ -125,7 +126,7 @@ class Slopes:
 
 def _by_reml(problem: RegressionBase) -> RegressionBase:
     """Maximum likelihood understates a mixed model's variances, and the more so for each candidate that it holds."""
-    if not isinstance(problem, RegressionProblem) or not problem.design.family.least_squares:
+    if not isinstance(problem, RegressionProblem):
         return problem
     if (random := problem.design.random) is None or random.restricted:
         return problem

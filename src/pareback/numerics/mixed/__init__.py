@@ -7,5 +7,5 @@ the covariance ΛΛ, relative to any residual variance, and W holds the rows' we
 2. A `factor` of I + ΛZᵀWZΛ gives its log determinant with the gradient, and solves for the effects.
 3. A deviance uses those: `gaussian` is exact and needs no pass over the rows, and `laplace` serves a `Likelihood`.
 4. `minimise` finds the parameters of either, from a cold start or from the fit of a neighbouring model.
-5. `satterthwaite` gives the degrees of freedom of a gaussian model's tests.
+5. `satterthwaite` gives the degrees of freedom of a fit's tests.
 """

@@ -6,6 +6,7 @@ log det(I + ΛZᵀWZΛ), where W is the rows' expected information at the mode. 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -146,5 +147,5 @@ class RestrictedLaplace(LaplaceDeviance):
         if (inverse := inverse_cholesky(self._gram - self._sums.T @ b)) is None:
             raise np.linalg.LinAlgError
         plain.gradient[: structure.d] -= pull_back(2 * structure.outer(scaled := c @ inverse.T, scaled) @ root)
-        value = plain.value - 2 * float(np.log(inverse.diagonal()).sum())
-        return RestrictedPoint(**vars(plain) | {"value": value}, root=inverse)
+        parts: dict[str, Any] = vars(plain) | {"value": plain.value - 2 * float(np.log(inverse.diagonal()).sum())}
+        return RestrictedPoint(**parts, root=inverse)

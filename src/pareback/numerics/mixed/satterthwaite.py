@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from pareback.core.arrays import FloatArray
-from pareback.numerics.mixed.gaussian import GaussianDeviance
-from pareback.numerics.mixed.laplace import RestrictedLaplace
 from pareback.numerics.mixed.minimise import DIFFERENCE
 
 #: The deviance is flat in a direction with less curvature than this: the rows do not determine those variances.
@@ -19,9 +17,12 @@ _FLAT = 1e-5
 
 
 class Satterthwaite:
-    """The tests of one fit. `mapping` gives the coefficients that contrasts refer to, from those of the basis."""
+    """The tests of one fit. `mapping` gives the coefficients that contrasts refer to, from those of the basis.
 
-    def __init__(self, deviance: GaussianDeviance | RestrictedLaplace, point: Any, mapping: FloatArray) -> None:
+    `deviance` is a `GaussianDeviance` or a `RestrictedLaplace`: it has `residual_df`, and its points have a `root`.
+    """
+
+    def __init__(self, deviance: Any, point: Any, mapping: FloatArray) -> None:
         self._root, self._mapping, self._residual_df = point.root, mapping, deviance.residual_df
         ahead, behind = (
             [(each.gradient, each.root.T @ each.root) for each in deviance.around(point, len(point.x), sign)]

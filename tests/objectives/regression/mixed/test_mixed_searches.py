@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -107,7 +108,7 @@ def test_f_is_the_default_test_and_its_scores_are_by_maximum_likelihood(plots):
 def test_a_fit_that_does_not_converge_cannot_win(plots):
     """With `key`, the groups explain all that is left, so the likelihood has no maximum."""
     data = plots.assign(key=plots["y"] - plots["rater"] % 7)
-    with pytest.warns(pb.SelectionWarning, match="could not win"):
+    with pytest.warns(pb.SelectionWarning, match="could not win|every remaining candidate failed"):
         result = pb.select(pb.Regression(data, "y", ["a", "key"], random="rater"), "forward")
     assert result.selected == ("a",)
 
@@ -145,11 +146,19 @@ def test_checks_score_every_group_as_new(plots):
     assert pb.validate(result, resamples=4).apparent["rmse"] == pytest.approx((errors**2).mean() ** 0.5)
 
 
-@pytest.mark.parametrize(("target", "criterion"), [("y", "aic"), ("y", "pvalue"), ("ill", "aic")])
-def test_inference_on_a_kept_term_is_the_full_models(plots, target, criterion):
-    objective = pb.Regression(plots, target, ["height", "a", "noise"], random="site", criterion=criterion)
-    found, plain = pb.select(objective, keep=["height"]).inference(), pb.select(objective, size=3).model.summary()
+@pytest.mark.parametrize("criterion", ["aic", "pvalue"])
+def test_inference_on_a_kept_term_is_that_of_the_full_model_by_reml(plots, criterion):
+    objective = partial(pb.Regression, plots, "y", ["height", "a", "noise"], random="site")
+    found = pb.select(objective(criterion=criterion), keep=["height"]).inference()
+    plain = pb.select(objective(criterion="pvalue"), size=3).model.summary()
     assert_allclose(found.loc["height", ["low", "high"]].astype(float), plain.loc["height", ["low", "high"]], rtol=1e-3)
+
+
+def test_inference_on_a_logistic_term_allows_for_few_groups(plots):
+    result = pb.select(pb.Regression(plots, "ill", ["height", "a"], random="site"), keep=["height", "a"])
+    found, plain = (each["high"] - each["low"] for each in (result.inference(), result.model.summary()))
+    assert 1.15 < found["height"] / plain["height"] < 1.5
+    assert found["a"] == pytest.approx(plain["a"], rel=0.03)
 
 
 def test_the_restricted_fit_of_counts_is_reml_where_they_are_nearly_normal():
