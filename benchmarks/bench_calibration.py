@@ -24,6 +24,7 @@ SEARCHES = {
     "stepwise by p-values": ({"criterion": "pvalue"}, {"method": "stepwise", "start": []}),
     "exhaustive by AIC": ({}, {"method": "exhaustive"}),
     "backward by p-values": ({"criterion": "pvalue"}, {}),
+    "mixed, backward by AIC": ({"groups": None, "random": "g"}, {}),
 }
 
 
@@ -141,6 +142,11 @@ def clustered():
     yield from row("backward by p-values", 600, 18, "gaussian", 0.5, clusters=40)
 
 
+def mixed():
+    yield from row("mixed, backward by AIC", 240, 12, "gaussian", 0.5, clusters=15)
+    yield from row("mixed, backward by AIC", 240, 12, "poisson", 0.5, clusters=15)
+
+
 def limits():
     """Where the full model's estimates are far from normal."""
     yield from row("backward by AIC", 96, 12, "binomial", 0.5, has_target=False)
@@ -172,4 +178,4 @@ def seconds():
             yield Check(f"inference, {family}, {n:,} × {p}", measured, f"{most} s", bool(np.median(times) <= most))
 
 
-CASES = [power, gaussian, likelihoods, clustered, limits, wide, seconds]
+CASES = [power, gaussian, likelihoods, clustered, mixed, limits, wide, seconds]
