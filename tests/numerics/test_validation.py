@@ -18,6 +18,7 @@ STRATA, ENTRY = (ROW % 5 < 2) * 7, TIME - 1 - ROW * 7 % 6
 def test_binary_measures_are_those_of_val_prob():
     found = binary_scores(BINARY, X, Y, None)
     assert found.pop("log_loss") == pytest.approx(np.log1p(np.exp(np.where(Y, -X, X))).mean())
+    assert np.mean(1 / (1 + np.exp(-X - found.pop("calibration_in_the_large")))) == pytest.approx(Y.mean())
     assert list(found.values()) == pytest.approx(
         [0.871980676329, 0.743961352657, 0.580562659847, 0.160575472881, -0.787587592406, 1.396261678623]
     )
@@ -46,7 +47,7 @@ def test_what_is_undefined_is_nan():
 def test_numeric_measures_count_weights_as_repeated_rows():
     x, y = (np.repeat(each, WEIGHTS.astype(int)) for each in (X, TIME))
     error = np.mean((y - x) ** 2)
-    expected = [1 - error / y.var(), error**0.5, *np.polyfit(x, y, 1)[::-1]]
+    expected = [1 - error / y.var(), error**0.5, np.mean(y - x), *np.polyfit(x, y, 1)[::-1]]
     assert list(numeric_scores(NUMERIC, X, TIME, WEIGHTS).values()) == pytest.approx(expected)
 
 

@@ -36,7 +36,7 @@ def test_a_result_stands_for_its_objective_and_options(name):
 
 
 def test_checks_travel_without_rows(tmp_path):
-    X, y = workloads.classification(3000, 3)
+    X, y = workloads.classification(6000, 3)
     result = pb.select(pb.Regression(X, y))
     for name, check in CHECKS.items():
         setattr(result, name, check(result))

@@ -219,6 +219,9 @@ TRUST = [
     Option(["--outer"], type=IntRange(2), metavar="N", help="For --assess: the number of outer folds (5)."),
     Option(["--repeats"], type=int, metavar="N", help="For --assess: how often to split. By default, more if cheap."),
     name_list("--metrics", "For --assess and --validate: auc, gini, ks, brier, r2, calibration_slope and so on."),
+    Option(
+        ["--horizon"], type=float, metavar="TIME", help="For those, with Cox: check the predicted risk by this time."
+    ),
     Option(["--seed"], type=IntRange(0, 2**32 - 1), default=0, metavar="N", help="Fixes all folds and draws (0)."),
 ]
 CLUSTER = Option(["--scheduler"], metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")

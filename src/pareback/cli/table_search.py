@@ -44,8 +44,9 @@ def search_table(path: str, flags: dict[str, Any]) -> None:
         if resampling:
             from pareback.resampling.attach import Requests
 
-            test = objective.test_rows(later, **given(flags, READING)) if later and flags["model"] else later
-            requests = Requests(**given(flags, TRUST), test=test)
+            is_read_here = later and flags["model"]
+            test, groups = objective.test_rows(later, **given(flags, READING)) if is_read_here else (later, None)
+            requests = Requests(**given(flags, TRUST), test=test, test_groups=groups)
             requests.check(problem)
 
         def follow_up(result: Result) -> None:
@@ -100,8 +101,9 @@ def _check(flags: dict[str, Any], later: str | None) -> None:
     for setting, needed in (("subsample", "stability"), ("outer", "assess"), ("repeats", "assess")):
         if flags[setting] is not None and not checks[needed]:
             raise InputError(f"--{setting} goes with --{needed}.")
-    if flags["metrics"] and not (checks["assess"] or checks["validate"]):
-        raise InputError("--metrics goes with --assess or --validate.")
+    for setting in ("metrics", "horizon"):
+        if flags[setting] is not None and not (checks["assess"] or checks["validate"]):
+            raise InputError(f"--{setting} goes with --assess or --validate.")
     if flags["stream"] and (flags["output"] or any(checks.values())):
         raise InputError("--output, --stability, --validate and --assess need the rows in memory. Leave out --stream.")
 

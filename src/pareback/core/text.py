@@ -16,6 +16,7 @@ _LABELS = _ACRONYMS | {
     "log_loss": "log loss",
     "calibration_slope": "calibration slope",
     "calibration_intercept": "calibration intercept",
+    "calibration_in_the_large": "calibration in the large",
     "gini": "Gini",
     "brier": "Brier score",
 }

@@ -8,6 +8,7 @@ from the end.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,6 +25,11 @@ Split = tuple[IntArray, IntArray]
 
 def parts_a_group(groups: Any, train: IntArray | BoolArray, test: IntArray | BoolArray) -> bool:
     return bool(np.isin(groups[test], groups[train]).any())
+
+
+def run_length(count: int) -> int:
+    """How many neighbours in time are drawn together, out of `count`."""
+    return round(math.cbrt(count))
 
 
 @dataclass
@@ -93,7 +99,7 @@ class Observations:
                 drawn = rng.integers(count, size=count)
         elif self.layout.ordered:
             # Neighbours in time are alike, so they are drawn in runs.
-            length = round(count ** (1 / 3))
+            length = run_length(count)
             starts = rng.integers(count, size=-(-count // length))
             drawn = (starts[:, None] + np.arange(length)).ravel()[:count] % count
         else:

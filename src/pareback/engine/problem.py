@@ -157,6 +157,15 @@ class RowLayout(NamedTuple):
     drawn_within: IntArray | None = None
 
 
+class FollowUp(NamedTuple):
+    """Times to an event. A row is at risk after `entry`, which may be -inf, and up to `time`."""
+
+    time: FloatArray
+    #: 1 for an event, and 0 for a censored time.
+    event: FloatArray
+    entry: FloatArray
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sample:
     """Rows to score a model on. Each kind of problem adds what its own models read."""
@@ -169,13 +178,18 @@ class Sample:
     weights: FloatArray | None = None
     #: Which rows of the user's table these are, if some were left out.
     used: BoolArray | None = None
+    #: The outcome, for a model that predicts survival.
+    follow_up: FollowUp | None = None
+    #: For test rows: what their bootstrap must respect. Its codes are consecutive, and it has `counts` or `groups` but
+    #: not both. It is None if the rows come in groups that are unknown.
+    layout: RowLayout | None = None
 
     def outcomes(self, predicted: FloatArray) -> tuple[FloatArray | None, FloatArray | None]:
         """The values and weights whose means, over rows with like predictions, a calibration curve shows."""
         return self.observed, self.weights
 
-    def calibration(self, linear: FloatArray) -> dict[str, float]:
-        """`calibration_slope` and `calibration_intercept`, as far as they exist, of a `Predictions.linear`."""
+    def calibration(self, linear: FloatArray, values: FloatArray) -> dict[str, float]:
+        """The metrics of calibration, as far as they exist, of the `linear` and `values` of some `Predictions`."""
         return {}
 
     def intercepts(self, linear: FloatArray, shrinkage: float) -> tuple[float, ...]:
@@ -192,6 +206,11 @@ class Predictions(NamedTuple):
     linear: FloatArray | None
     #: Computes the named metrics. One that is undefined on these rows, as an AUC is on one class, is NaN.
     scores: Callable[[Sequence[str]], dict[str, float]]
+    #: The same on some of the rows, which ascend and may repeat. Its arguments are those rows, any counts to replace
+    #: their own, and the names.
+    resampled: Callable[[IntArray, FloatArray | None, Sequence[str]], dict[str, float]]
+    #: For a model of survival: each row's probability of the event by a time, or NaN if the model cannot say.
+    risks: Callable[[float], FloatArray] | None = None
 
 
 class RowProblem(Problem):
@@ -232,8 +251,11 @@ class RowProblem(Problem):
         """Some of the rows, each entry one observation as in `on_rows`; or by default all, with their counts."""
 
     @abstractmethod
-    def outside(self, test: Any) -> Sample:
-        """Other rows, as the user gave them for `test=`, read as the problem's own were. Its `used` is always set."""
+    def outside(self, test: Any, groups: Any = None) -> Sample:
+        """Other rows, as the user gave them for `test=`, read as the problem's own were. Its `used` is always set.
+
+        `groups` is the option `test_groups`.
+        """
 
     @abstractmethod
     def predictor(self, positions: IntArray, state: State | None = None) -> Callable[[Any], Predictions]:

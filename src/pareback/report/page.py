@@ -12,7 +12,7 @@ from pareback.report.journal import JournalTable, journal_table
 from pareback.report.model_view import coefficient_table, term_tables, variance_tables
 from pareback.report.templating import render
 from pareback.report.why import feature_tables
-from pareback.results.checks import Viewable
+from pareback.results.checks import Assessment, Validation, Viewable
 from pareback.results.result import Result
 
 _MODELS = 10
@@ -55,15 +55,18 @@ def _sections(result: Result) -> dict[str, Sequence[Block | JournalTable | Plots
     from pareback.report.curve_plots import curve_pictures
     from pareback.report.effect_plots import effect_pictures
 
+    def of_curves(check: Assessment | Validation) -> list[Block | Plots]:
+        return [Plots(curve_pictures(check)), *trust_view.curve_blocks(check.curves)]
+
     model, stability, assessment, validation = result.regression, result.stability, result.assessment, result.validation
     sections: defaultdict[str, list[Block | JournalTable | Plots]] = defaultdict(list)
     if model:
         sections["Final model"] = [journal_table(result), Plots(effect_pictures(result))] if result.selected else []
         sections["Final model"] += [*variance_tables(result), coefficient_table(model), *term_tables(result)]
     if validation:
-        sections["Validation"] = [*trust_view.validation_blocks(validation), Plots(curve_pictures(validation))]
+        sections["Validation"] = [*trust_view.validation_blocks(validation), *of_curves(validation)]
     if assessment:
-        sections["Held-out estimate"] = [*trust_view.assessment_blocks(assessment), Plots(curve_pictures(assessment))]
+        sections["Held-out estimate"] = [*trust_view.assessment_blocks(assessment), *of_curves(assessment)]
     sections["Why each feature is in or out"] += feature_tables(result)
     n_units = len(result.as_moved(result.features))
     path = picture(plots.plot_path, result, n_units if n_units <= MOST_LABELS else 0)

@@ -5,10 +5,12 @@ import math
 from pareback.core.errors import counted
 from pareback.core.text import label, number, percent
 from pareback.report.blocks import Block, Paragraph, TableBlock, better, names
-from pareback.results.checks import Assessment, Check, Stability, Validation
+from pareback.results.checks import Assessment, Check, Curves, Stability, Validation
 
 #: On pure noise, shrinkage factors of about 0.3 went with corrected AUCs as high as 0.64.
 _LEAST_TRUSTED = 0.5
+#: The thresholds of the net benefit's table.
+_THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 
 
 def stability_summary(stability: Stability) -> str:
@@ -69,21 +71,25 @@ def _coefficient_table(stability: Stability) -> TableBlock:
 def assessment_blocks(assessment: Assessment) -> list[Block]:
     on_test = assessment.n_test_rows is not None
     spreads = ["" if on_test else number(each, 2) for each in (assessment.spread, assessment.full_spread)]
+    intervals = {
+        name: " to ".join(_figure(name, end, 3) for end in ends) for name, ends in assessment.intervals.items()
+    }
     rows = [
-        ["selection, held out", number(assessment.score, 4), spreads[0]],
-        ["all features, held out", number(assessment.full_score, 4), spreads[1]],
-        ["the search's own (optimistic)", number(assessment.search_score, 4), ""],
+        ["selection, held out", number(assessment.score, 4), intervals.get(assessment.metric, ""), spreads[0]],
+        ["all features, held out", number(assessment.full_score, 4), "", spreads[1]],
+        ["the search's own (optimistic)", number(assessment.search_score, 4), "", ""],
     ]
     how = "The final model was scored on" if on_test else "The whole selection was repeated inside each of"
-    note = f"{how} {assessment.scheme}; {better(assessment.maximize)}."
-    table = TableBlock("Held-out estimate", ["", label(assessment.metric), "SD over folds"], rows, "lrr", note=note)
-    main = _title(assessment.metric)
-    others = {name: value for name, value in assessment.metrics.items() if _title(name) != main}
+    note = f"{how} {assessment.scheme}; {better(assessment.maximize)}. {assessment.intervals_note}".strip()
+    header = ["", label(assessment.metric), "95% interval", "SD over folds"]
+    shown = _shown(assessment.metrics, assessment.metric)
+    others = {name: assessment.metrics[name] for name in shown if _title(name) != _title(assessment.metric)}
+    columns = {"selection": _cells(others), "95% interval": intervals, "all features": _cells(assessment.full_metrics)}
     return [
         Paragraph(assessment.verdict, strong=True),
         *_trouble(assessment, "outer fold"),
-        table.without_empty_columns(),
-        _metric_table("Other held-out metrics", {"selection": others, "all features": assessment.full_metrics}),
+        TableBlock("Held-out estimate", header, rows, "lrrr", note=note).without_empty_columns(),
+        _metric_table("Other held-out metrics", columns),
     ]
 
 
@@ -96,7 +102,9 @@ def validation_summary(validation: Validation) -> str:
 
 
 def validation_blocks(validation: Validation) -> list[Block]:
-    columns = {"apparent": validation.apparent, "optimism": validation.optimism, "corrected": validation.corrected}
+    apparent = {name: validation.apparent[name] for name in _shown(validation.apparent, validation.metric)}
+    figures = {"apparent": apparent, "optimism": validation.optimism, "corrected": validation.corrected}
+    columns = {heading: _cells(values) for heading, values in figures.items()}
     note = f"The whole selection was repeated on {counted(validation.resamples, 'resample')} ({validation.scheme})."
     return [
         Paragraph(validation_summary(validation), strong=True),
@@ -105,21 +113,61 @@ def validation_blocks(validation: Validation) -> list[Block]:
     ]
 
 
-def _metric_table(title: str, columns: dict[str, dict[str, float]], note: str = "") -> TableBlock:
+def curve_blocks(curves: Curves) -> list[Block]:
+    """The figures behind the plots of net benefit and of risk, and how to read them."""
+    benefits = [
+        [f"{each.threshold:.0%}", f"{each.model:z.4f}", f"{each.treat_all:z.4f}", "0"]
+        for each in curves.net_benefit
+        if each.threshold in _THRESHOLDS
+    ]
+    of_benefit = (
+        "Net benefit counts the true positives for each row, less the false positives at the odds of the threshold. "
+        "The model is of use at the thresholds where it beats both treating all and treating none."
+    )
+    risks = [[percent(each.share), percent(each.predicted), percent(each.observed)] for each in curves.risk_calibration]
+    of_risk = (
+        "Rows are grouped by their predicted risk. A competing event counts as censoring, so where there is one, both "
+        "risks are those of a world without it, and overstate the share who will have this event."
+    )
+    tables = [
+        TableBlock("Net benefit", ["threshold", "model", "treat all", "treat none"], benefits, "rrrr", note=of_benefit),
+        TableBlock(
+            f"Risk by time {number(curves.horizon)}",
+            ["share of rows", "predicted", "Kaplan-Meier"],
+            risks,
+            "rrr",
+            note=of_risk,
+        ),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _shown(metrics: dict[str, float], main: str) -> list[str]:
+    """Mean deviance says what log loss does. Of the two, log loss is shown, unless deviance is the main metric."""
+    if "log_loss" not in metrics or "deviance" not in metrics:
+        return list(metrics)
+    return [name for name in metrics if name != ("log_loss" if _title(main) == "mean deviance" else "deviance")]
+
+
+def _figure(name: str, value: float, digits: int) -> str:
+    # An apparent intercept is zero but for rounding, which significant digits would show.
+    return number(round(value, digits) if name.startswith("calibration") else value, digits)
+
+
+def _cells(metrics: dict[str, float]) -> dict[str, str]:
+    return {name: _figure(name, value, 4) for name, value in metrics.items()}
+
+
+def _metric_table(title: str, columns: dict[str, dict[str, str]], note: str = "") -> TableBlock:
     """A row for each metric of the first column."""
-
-    def cell(name: str, values: dict[str, float]) -> str:
-        if name not in values:
-            return ""
-        # An apparent intercept is zero but for rounding, which significant digits would show.
-        return number(round(values[name], 4) if name.startswith("calibration") else values[name], 4)
-
     first = next(iter(columns.values()))
     # The main metric may be there under two names.
-    cells = {_title(name): [cell(name, each) for each in columns.values()] for name in first}
+    cells = {_title(name): [each.get(name, "") for each in columns.values()] for name in first}
     rows = [[title, *row] for title, row in cells.items()]
     if "calibration_slope" in first:
         note += " A calibration slope below 1 means that the predictions are too extreme."
+    if "calibration_in_the_large" in first:
+        note += " Calibration in the large below 0 means that they are too high."
     table = TableBlock(title, ["metric", *columns], rows, "l" + "r" * len(columns), note=note.strip())
     return table.without_empty_columns() if rows else table
 

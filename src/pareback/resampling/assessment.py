@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from pareback.core.protocol import slack
 from pareback.core.text import label, number
 from pareback.engine.observations import Observations, Split
 from pareback.engine.problem import Criterion, Objective, Predictions, RowProblem, Sample
-from pareback.numerics.metrics.validation import CALIBRATION, binary_scores, mean_where_defined
+from pareback.numerics.metrics.validation import CALIBRATION, LINE, binary_scores, mean_where_defined
+from pareback.resampling.curves import curves, read_horizon
+from pareback.resampling.intervals import intervals
 from pareback.resampling.outer_folds import outer_folds
 from pareback.resampling.repeat import (
     Metrics,
-    Repeat,
     RepeatRecord,
     Selection,
     begin,
-    curves,
     read_metrics,
     warn_of_failures,
 )
@@ -38,6 +38,17 @@ _POOLED = (*CALIBRATION, "ks")
 _LEFT_OUT = "were left out, for a missing value or a level that the model has not seen"
 
 
+class Request(NamedTuple):
+    """The options of `assess`, as they were given."""
+
+    outer: Any
+    repeats: int | None
+    test: Any
+    test_groups: Any
+    metrics: Metrics
+    horizon: float | None
+
+
 def assess(
     objective: Result | Objective,
     outer: Any = None,
@@ -45,7 +56,9 @@ def assess(
     *,
     repeats: int | None = None,
     test: Any = None,
+    test_groups: Any = None,
     metrics: Metrics = None,
+    horizon: float | None = None,
     **select_options: Any,
 ) -> Assessment:
     """Estimate what selecting and then fitting scores on rows that it never saw.
@@ -56,57 +69,66 @@ def assess(
         objective: A `Result`, whose search is repeated; or a `Regression` or a `CrossValidated`.
         outer: A number of outer folds (5), which keep apart what the objective does; or a splitter, or a list of
             (train, test) rows.
-        seed: Fixes the outer folds.
+        seed: Fixes the outer folds, or the resamples behind the intervals of `test`.
         repeats: How many times to split the rows afresh. By default up to 10, and fewer for a costly search.
         test: Later or outside rows, to score the final model on in place of any folds: a table or a file for a
             `Regression`, and `(X, y)` or `(X, y, sample_weight)` for a `CrossValidated`. If its fit has an offset,
             that of these rows comes fourth.
+        test_groups: A label for each row of `test`, if those rows come in groups that no column of theirs names.
         metrics: The names to report in `Assessment.metrics`. By default, all that suit the model.
+        horizon: For Cox, the time at which to compare predicted and observed risks. By default it is the median time
+            of the events, rounded down.
         **select_options: As for `select`. `n_jobs`, `checkpoint` and `progress` apply to the repeats, and budgets to
             each search. A `Result` takes only the first three.
     """
     outer, metrics = (list(each) if isinstance(each, Iterator | tuple) else each for each in (outer, metrics))
-    request = (outer, repeats, test, metrics)
-    selection, result = begin(objective, seed, select_options, lambda each: check_assessment(each, *request))
-    assessment = assess_selection(selection, result, *request)
+    request = Request(outer, repeats, test, test_groups, metrics, horizon)
+    selection, result = begin(objective, seed, select_options, lambda each: check_assessment(each, request))
+    assessment = assess_selection(selection, result, request)
     warn_of_failures(assessment.failures, "outer fold")
     if _LEFT_OUT in assessment.scheme:
         warnings.warn(f"The score is of {assessment.scheme}.", SelectionWarning, stacklevel=2)
     return assessment
 
 
-def check_assessment(problem: RowProblem, outer: Any, repeats: int | None, test: Any, metrics: Metrics) -> None:
+def check_assessment(problem: RowProblem, request: Request) -> None:
     """Refuse what `assess` cannot do, before any search."""
+    outer, repeats, test, test_groups, metrics, horizon = request
     read_metrics(problem, metrics)
     repeats = 1 if repeats is None else whole_number("repeats", repeats, 1)
     if test is not None:
         if outer is not None or repeats > 1:
             raise InputError("`test` takes the place of outer folds. Leave out `outer` and `repeats`.")
-        problem.outside(test)
+        read_horizon(horizon, [problem.sample(), problem.outside(test, test_groups)])
         return
-    folds = outer_folds(Observations(problem.layout(), problem.n_rows or 0), outer, 0, problem.sample().used)
+    if test_groups is not None:
+        raise InputError("`test_groups` labels the rows of `test`. Give those, or give the objective its `groups`.")
+    read_horizon(horizon, [sample := problem.sample()])
+    folds = outer_folds(Observations(problem.layout(), problem.n_rows or 0), outer, 0, sample.used)
     if repeats > 1 and not folds.shuffled:
         raise InputError(f"The {folds.scheme} would be the same in every repeat. Leave out `repeats`.")
 
 
-def assess_selection(
-    selection: Selection, result: Result, outer: Any, repeats: int | None, test: Any, metrics: Metrics
-) -> Assessment:
+def assess_selection(selection: Selection, result: Result, request: Request) -> Assessment:
     """`assess`, given the selection's `result` on all the rows."""
+    outer, repeats, test, test_groups, metrics, horizon = request
     problem, positions = selection.problem, selection.positions(result)
     metric, names = problem.metric(), read_metrics(problem, metrics)
     by_fold = [metric.name, *(name for name in names if name != metric.name and name not in _POOLED)]
     if test is None:
         splits, scheme, repeats = _splits(selection, result, outer, repeats)
-        outcomes = selection.repeat("assess", _score_fold, [(split, by_fold) for split in splits])
+        # A journal knows a fold by its item, so one that has no horizon leaves it out.
+        asked = (by_fold,) if (horizon := read_horizon(horizon, [selection.sample])) is None else (by_fold, horizon)
+        outcomes = selection.repeat("assess", _score_fold, [(split, *asked) for split in splits])
         splits = [split for split, outcome in zip(splits, outcomes, strict=True) if "failure" not in outcome]
         outcomes, common = selection.sift(result, outcomes)
         rows = np.concatenate([held for _, held in splits])
         sample, used, n_rows = problem.sample(rows), selection.sample.used, selection.observations.n_rows
     else:
-        sample, splits, repeats = problem.outside(test), [], 1
-        answer = Repeat(positions, None, {"selected": positions.tolist(), "finished": result.finished})
-        if "failure" in (outcome := _score(problem, answer, sample, by_fold)):
+        sample, splits, repeats = problem.outside(test, test_groups), [], 1
+        horizon, predictions = read_horizon(horizon, [selection.sample, sample]), problem.predictor(positions)(sample)
+        answer = {"selected": positions.tolist(), "finished": result.finished}
+        if "failure" in (outcome := answer | _score(problem, predictions, sample, by_fold, horizon)):
             raise InputError(f"{metric.name} is undefined on the rows of `test`, as on one class. Give more rows.")
         outcomes, common = selection.sift(result, [outcome])
         used = sample.used
@@ -118,7 +140,7 @@ def assess_selection(
     values, found = _pooled(ours, "values"), _metrics(ours, sample, names)
     if not any(each["selected"] for each in outcomes):
         # Models of no features differ only by their folds' means, which would give a slope that means nothing.
-        found |= dict.fromkeys(CALIBRATION, math.nan)
+        found |= dict.fromkeys(LINE, math.nan)
     scores, full = (np.array([each["scores"][metric.name] for each in model]) for model in (ours, theirs))
     assessment = Assessment(
         metric=metric.name,
@@ -134,10 +156,13 @@ def assess_selection(
         full_metrics={name: mean for name, mean in _metrics(theirs, sample, names).items() if name in names},
         repeats=repeats,
         n_test_rows=None if test is None else n_rows,
-        curves=curves(sample, values, len(np.unique(rows))),
+        curves=curves(sample, values, len(np.unique(rows)), horizon, _pooled(outcomes, "risks")),
         scheme=scheme,
         **common,
     )
+    if test is not None:
+        estimates = {metric.name: assessment.score} | assessment.metrics
+        assessment.intervals, assessment.intervals_note = intervals(sample, predictions, estimates, selection.seed)
     if values is not None:
         assessment.predictions = _by_row(values, rows, np.ones(n_rows, dtype=bool) if used is None else used)
     return assessment
@@ -163,16 +188,21 @@ def _affordable_repeats(selection: Selection, result: Result, n_folds: int) -> i
     return min(max(_BUDGET // (work * (_FOLDED if problem.criterion.has_folds else 1)), 1), _MOST_REPEATS)
 
 
-def _score_fold(selection: Selection, item: tuple[Split, list[str]]) -> RepeatRecord:
-    (train, test), names = item
+def _score_fold(selection: Selection, item: tuple[Any, ...]) -> RepeatRecord:
+    """`item` holds a split, the names of the metrics, and any horizon."""
+    (train, test), names, *horizon = item
     whole = selection.problem.learnt_from(train)
-    training = whole.on_rows(train)
-    return _score(training, selection.run(training), whole.sample(test), names)
+    training, sample = whole.on_rows(train), whole.sample(test)
+    repeat = selection.run(training)
+    predictions = training.predictor(repeat.positions, repeat.state)(sample)
+    return repeat.outcome | _score(training, predictions, sample, names, *horizon)
 
 
-def _score(training: RowProblem, repeat: Repeat, sample: Sample, names: Sequence[str]) -> RepeatRecord:
+def _score(
+    training: RowProblem, predictions: Predictions, sample: Sample, names: Sequence[str], horizon: float | None = None
+) -> RepeatRecord:
     """Score the chosen model and the one with every feature on `sample`. The first of `names` is the main metric."""
-    chosen = _record(training.predictor(repeat.positions, repeat.state)(sample), names)
+    chosen = _record(predictions, names)
     if math.isnan(chosen["scores"][names[0]]):
         return {"failure": f"{names[0]} is undefined on its held-out rows."}
     full = {"scores": dict.fromkeys(names, math.nan), "values": None, "linear": None}
@@ -183,7 +213,8 @@ def _score(training: RowProblem, repeat: Repeat, sample: Sample, names: Sequence
         raise
     except Exception:
         pass  # The model with every feature is only a yardstick, so its failure must not cost the fold.
-    return repeat.outcome | {"chosen": chosen, "full": full}
+    risks = predictions.risks(horizon).tolist() if predictions.risks and horizon is not None else None
+    return {"chosen": chosen, "full": full, "risks": risks}
 
 
 def _record(predictions: Predictions, names: Sequence[str]) -> RepeatRecord:
@@ -194,7 +225,7 @@ def _record(predictions: Predictions, names: Sequence[str]) -> RepeatRecord:
 
 
 def _pooled(records: list[RepeatRecord], name: str) -> FloatArray | None:
-    parts = [record[name] for record in records]
+    parts: list[Any] = [record.get(name) for record in records]
     return None if None in parts else np.concatenate(parts)
 
 
@@ -202,8 +233,8 @@ def _metrics(records: list[RepeatRecord], sample: Sample, names: Sequence[str]) 
     """One model's metrics, from its record in each fold: the folds' means, or else those of the pooled predictions."""
     found = {name: mean_where_defined([each["scores"][name] for each in records]) for name in records[0]["scores"]}
     values, linear = _pooled(records, "values"), _pooled(records, "linear")
-    if linear is not None and set(names) & set(CALIBRATION):
-        found |= sample.calibration(linear)
+    if linear is not None and values is not None and set(names) & set(CALIBRATION):
+        found |= sample.calibration(linear, values)
     if values is not None and sample.observed is not None and "ks" in names:
         found |= binary_scores(["ks"], values, sample.observed, sample.weights)
     return found

@@ -1,4 +1,4 @@
-"""What the checks share: one selection run on many sets of rows, the choice of metrics, and curves to plot."""
+"""What the checks share: one selection run on many sets of rows, and the choice of metrics."""
 
 import warnings
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from pareback.core.arrays import Feature, FloatArray, IntArray
+from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, SelectionWarning, counted, one_of, whole_number
 from pareback.core.protocol import State
 from pareback.engine.conclusion import choose
@@ -20,9 +20,8 @@ from pareback.engine.resources import Resources
 from pareback.engine.resuming import attach
 from pareback.engine.run import Search
 from pareback.numerics.linalg.threads import threads_for
-from pareback.numerics.metrics.validation import roc_curve
 from pareback.objectives.regression.objective import Regression
-from pareback.results.checks import CalibrationBin, Curves, Origin
+from pareback.results.checks import Origin
 from pareback.results.result import Result, StopReason
 from pareback.results.steps import describe_failure
 from pareback.searches.catalogue import find_search
@@ -32,7 +31,7 @@ from pareback.selection import explore, inputs_of, prepare, run_search, settle
 RepeatRecord = dict[str, Any]
 #: The options that cannot change an answer.
 _RUNNING = ("n_jobs", "checkpoint", "progress")
-_MOST_CAUSES, _MOST_BINS, _LEAST_IN_BIN, _ROC_STEPS = 5, 10, 10, 50
+_MOST_CAUSES = 5
 
 Metrics = str | Iterable[str] | None
 
@@ -200,28 +199,3 @@ def read_metrics(problem: RowProblem, metrics: Metrics) -> tuple[str, ...]:
     known = list(dict.fromkeys([*usual, problem.metric().name, *problem.other_metrics()]))
     asked = metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics]
     return tuple(dict.fromkeys(one_of("metric", name, known) for name in asked))
-
-
-def curves(sample: Sample, predicted: FloatArray | None, n_rows: int) -> Curves:
-    """The calibration and ROC curves. `n_rows` counts the distinct rows: no bin may be so small as to give one away."""
-    if predicted is None or n_rows < _LEAST_IN_BIN:
-        return Curves()
-    observed, weights = sample.outcomes(predicted)
-    if observed is None:
-        return Curves()
-    weights = np.ones(len(predicted)) if weights is None else weights
-    # Equal predictions share a bin, so an edge counts only if it leaves enough rows on each side.
-    least, ascending = _LEAST_IN_BIN * len(predicted) / n_rows, np.sort(predicted)
-    edges, below = [], 0
-    for edge in ascending[np.arange(1, _MOST_BINS) * len(predicted) // _MOST_BINS]:
-        if below + least <= (count := int(ascending.searchsorted(edge, "right"))) <= len(predicted) - least:
-            edges.append(edge)
-            below = count
-    bins = np.searchsorted(edges, predicted)
-    totals = [np.bincount(bins, weights * each).tolist() for each in (predicted, observed, 1)]
-    whole = sum(totals[2])
-    calibration = tuple(CalibrationBin(p / w, o / w, w / whole) for p, o, w in zip(*totals, strict=True) if w)
-    if not sample.binary or np.isnan((rates := roc_curve(predicted, observed, weights))[0][-1]):
-        return Curves(calibration)
-    steps = np.linspace(0, 1, _ROC_STEPS + 1)
-    return Curves(calibration, ((0.0, 0.0), *zip(steps.tolist(), np.interp(steps, *rates).tolist(), strict=True)))

@@ -7,7 +7,8 @@ from typing import Any
 from pareback.core.errors import InputError
 from pareback.engine.problem import Objective, RowProblem
 from pareback.numerics.metrics.validation import CALIBRATION, mean_where_defined
-from pareback.resampling.repeat import Metrics, RepeatRecord, Selection, begin, curves, read_metrics, warn_of_failures
+from pareback.resampling.curves import curves, read_horizon
+from pareback.resampling.repeat import Metrics, RepeatRecord, Selection, begin, read_metrics, warn_of_failures
 from pareback.resampling.stability import check_resampling, with_estimates
 from pareback.results.checks import Validation
 from pareback.results.result import Result
@@ -21,6 +22,7 @@ def validate(
     seed: int = 0,
     *,
     metrics: Metrics = None,
+    horizon: float | None = None,
     **select_options: Any,
 ) -> Validation:
     """Correct the selected model's apparent performance for the optimism of selecting and fitting it.
@@ -33,20 +35,23 @@ def validate(
         resamples: How many times to repeat it.
         seed: Fixes the resamples. They are those of `stability` with the same seed.
         metrics: The names to report, beside the main one. By default, all that suit the model.
+        horizon: For Cox, the time at which to compare predicted and observed risks, as in `assess`.
         **select_options: As for `select`. `n_jobs`, `checkpoint` and `progress` apply to the repeats, and budgets to
             each search. A `Result` takes only the first three.
     """
     metrics = list(metrics) if isinstance(metrics, Iterator) else metrics
-    selection, result = begin(objective, seed, select_options, lambda each: check_validation(each, resamples, metrics))
-    validation = validate_selection(selection, result, resamples, metrics)[0]
+    request = (resamples, metrics, horizon)
+    selection, result = begin(objective, seed, select_options, lambda each: check_validation(each, *request))
+    validation = validate_selection(selection, result, *request)[0]
     warn_of_failures(validation.failures, "resample")
     return validation
 
 
-def check_validation(problem: RowProblem, resamples: int, metrics: Metrics) -> None:
+def check_validation(problem: RowProblem, resamples: int, metrics: Metrics, horizon: float | None) -> None:
     """Refuse where the estimate would flatter the model: most rows that it is scored on were in its resample."""
     check_resampling(resamples)
     read_metrics(problem, metrics)
+    read_horizon(horizon, [problem.sample()])
     layout = problem.layout()
     n_rows = (problem.n_rows or 0) if layout.counts is None else int(layout.counts.sum())
     obstacles = {
@@ -61,7 +66,7 @@ def check_validation(problem: RowProblem, resamples: int, metrics: Metrics) -> N
 
 
 def validate_selection(
-    selection: Selection, result: Result, resamples: int, metrics: Metrics, shared: bool = False
+    selection: Selection, result: Result, resamples: int, metrics: Metrics, horizon: float | None, shared: bool = False
 ) -> tuple[Validation, list[RepeatRecord]]:
     """`validate`, given the selection's `result` on all the rows; and the outcomes, for `stability` if `shared`."""
     problem, sample, main = selection.problem, selection.sample, selection.problem.metric().name
@@ -81,13 +86,15 @@ def validate_selection(
 
     corrected = {name: correct(name) for name in names}
     shrinkage, linear = corrected.get(_SLOPE, math.nan), predictions.linear
+    horizon = read_horizon(horizon, [sample])
+    risks = predictions.risks(horizon) if predictions.risks and horizon is not None else None
     validation = Validation(
         metric=main,
         apparent={name: apparent[name] for name in shown},
         corrected={name: corrected[name] for name in shown},
         shrinkage=shrinkage,
         intercepts=() if linear is None or math.isnan(shrinkage) else sample.intercepts(linear, shrinkage),
-        curves=curves(sample, predictions.values, selection.observations.n_rows),
+        curves=curves(sample, predictions.values, selection.observations.n_rows, horizon, risks),
         resamples=resamples,
         scheme=selection.observations.describe_draw(None),
         **common,

@@ -137,6 +137,16 @@ class CalibrationBin(NamedTuple):
     share: float
 
 
+class NetBenefit(NamedTuple):
+    """What each policy gains, in true positives a row, for someone who would treat at a risk of `threshold`."""
+
+    threshold: float
+    #: Treating the rows whose predicted risk is at least that.
+    model: float
+    treat_all: float
+    treat_none: float = 0.0
+
+
 class Curves(NamedTuple):
     """Summaries to plot. Each is empty where the outcome has no such curve."""
 
@@ -144,6 +154,11 @@ class Curves(NamedTuple):
     calibration: tuple[CalibrationBin, ...] = ()
     #: The false and the true positive rate, at even steps of the first.
     roc: tuple[tuple[float, float], ...] = ()
+    #: For two classes, at thresholds from 1% to 99%.
+    net_benefit: tuple[NetBenefit, ...] = ()
+    #: For Cox: the predicted and the Kaplan-Meier risk of the event by the `horizon`, in up to ten groups of like risk.
+    risk_calibration: tuple[CalibrationBin, ...] = ()
+    horizon: float | None = None
 
 
 class OuterFold(NamedTuple):
@@ -182,8 +197,12 @@ class Assessment(Check):
     repeats: int = 1
     #: How many rows of `test` were scored; None if the rows were split.
     n_test_rows: int | None = None
-    #: Calibration and ROC curves of the held-out predictions.
+    #: Of the held-out predictions: `calibration`, `roc`, `net_benefit`, and `risk_calibration` at the `horizon`.
     curves: Curves = field(default_factory=Curves)
+    #: With `test`, the 95% interval of each metric that can have one, as (low, high). It is empty for outer folds.
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    #: One sentence on how they were drawn, or why there are none.
+    intervals_note: str = ""
 
     @property
     def predictions(self) -> FloatArray:
@@ -222,7 +241,7 @@ class Validation(Check):
     #: A regression's prediction with shrinkage is `shrinkage` times the linear predictor (intercept included, offset
     #: not), plus these, plus the offset. Empty if the model has no intercept to estimate again.
     intercepts: tuple[float, ...]
-    #: Calibration and ROC curves of the apparent predictions.
+    #: As an `Assessment`'s, but of the apparent predictions.
     curves: Curves
     #: How many were drawn.
     resamples: int

@@ -334,8 +334,8 @@ class Result(Viewable):
 
         Args:
             kind: "score" against size, the feature × step map of the "path", the "inclusion" shares of an attached
-                `stability`, a regression's "coefficients", a spline's "curve", or the "calibration" or "roc" curve of
-                an attached `assessment` or `validation`.
+                `stability`, a regression's "coefficients", a spline's "curve", or the "calibration", "roc",
+                "net_benefit" or "risk_calibration" curve of an attached `assessment` or `validation`.
             term: For "curve": the spline, or its column. By default, the first.
         """
         from pareback.report.plots import plot

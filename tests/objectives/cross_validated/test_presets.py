@@ -78,7 +78,7 @@ def test_a_test_file_is_read_as_the_training_file_was(model, target, tmp_path):
 
 def test_test_rows_may_have_new_levels_and_gaps_but_no_new_class():
     given, later = objective("logistic", "buys"), FRAME[:2].assign(city="rome", age=np.nan)
-    X, y, _ = given.test_rows(later)
+    (X, y, _), _ = given.test_rows(later)
     assert X.city.isna().all()
     assert X.age.tolist() == [FRAME.age.median()] * 2
     assert y.tolist() == later.buys.tolist()

@@ -102,6 +102,7 @@ def test_its_metrics_on_the_fitted_rows(frame, name):
     assert_allclose(predictions.values, model.predict(frame), rtol=1e-5)
     n = problem.design.every_weight.sum()
     exact = {"calibration_slope": 1, "calibration_intercept": 0, "deviance": model.statistics["deviance"] / n}
+    exact["calibration_in_the_large"] = 0
     for metric in scores.keys() & exact.keys():
         assert scores[metric] == pytest.approx(exact[metric], abs=1e-5)
     shift, parameters = np.split(problem.sample().intercepts(predictions.linear, 1.0), [1])

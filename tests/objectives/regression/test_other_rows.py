@@ -119,9 +119,13 @@ def test_a_repeating_id_groups_the_rows_that_are_used(frame, features):
 
 def test_calibration_leaves_an_offset_as_it_is(frame):
     problem = pb.Regression(frame, "ill", ["a", "b"], offset="size").prepare()
-    linear = problem.predictor(np.arange(2))(problem.sample()).linear
+    values, linear = problem.predictor(np.arange(2))(problem.sample())[:2]
     expected = {"calibration_intercept": 0, "calibration_slope": 0.5}
-    assert problem.sample().calibration(2 * linear) == pytest.approx(expected, abs=1e-5)
+    found = problem.sample().calibration(2 * linear, values)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    assert problem.sample().calibration(linear + 0.3, values)["calibration_in_the_large"] == pytest.approx(
+        -0.3, abs=1e-5
+    )
 
 
 def test_a_sparse_table_stays_sparse_and_is_hashed_by_its_values():

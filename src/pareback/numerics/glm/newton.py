@@ -176,16 +176,34 @@ def newton(
 def fit_line(likelihood: Likelihood, values: FloatArray) -> FloatArray:
     """Any intercept, and the slope, of a fit on one column. The slope is sought from 1, as suits a calibration.
 
-    They are NaN if there is no such fit. The likelihood has one equation, and no ancillary parameter.
+    They are NaN if there is no such fit. The likelihood has one equation, and any ancillary parameter is fitted too.
     """
     lead, centre, scale = int(likelihood.has_intercept), values.mean(), float(np.ptp(values))
     if not 0 < scale < math.inf:
         return np.full(1 + lead, np.nan)
-    model = Model(likelihood, np.array([np.ones(len(values)), (values - centre) / scale])[1 - lead :])
-    cold_value = _point(model, model.origin()).value
-    fit = newton(model, np.array([centre, scale])[1 - lead :], cold_value=cold_value)
+    model = _with_lead(likelihood, ((values - centre) / scale)[None])
+    start = model.origin()
+    cold_value = _point(model, start).value
+    start[:lead], start[-1] = centre, scale
+    fit = newton(model, start, cold_value=cold_value)
     slope = fit.coefficients[-1] / scale if fit.converged and not fit.separated else math.nan
     return np.array([fit.coefficients[0] - slope * centre, slope])[1 - lead :]
+
+
+def fit_level(likelihood: Likelihood) -> float:
+    """The intercept that fits best beside the likelihood's offset, or NaN. It is sought from 0."""
+    model = _with_lead(likelihood, np.empty((0, len(likelihood.y))))
+    fit = newton(model, np.append(0.0, model.origin()[1:]))
+    return float(fit.coefficients[0]) if fit.converged and not fit.separated else math.nan
+
+
+def _with_lead(likelihood: Likelihood, columns: FloatArray) -> Model:
+    """The model of any intercept, any ancillary parameters, and `columns`, which are (columns, rows)."""
+    lead, extra, n_rows = int(likelihood.has_intercept), likelihood.ancillary, columns.shape[1]
+    whole = np.zeros((lead + extra + len(columns), n_rows + extra))
+    whole[:lead, :n_rows], whole[lead + extra :, :n_rows] = 1.0, columns
+    whole[lead : lead + extra, n_rows:] = np.eye(extra)
+    return Model(likelihood, whole)
 
 
 def inverse_root(hessian: FloatArray, size: float) -> tuple[FloatArray, bool]:

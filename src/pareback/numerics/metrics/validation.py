@@ -12,12 +12,31 @@ import numpy as np
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.numerics.glm.binomial import Binomial
 from pareback.numerics.glm.links import LOGIT
-from pareback.numerics.glm.newton import fit_line
+from pareback.numerics.glm.newton import fit_level, fit_line
+from pareback.numerics.metrics.named import BEST_SCORE
 
-CALIBRATION = ("calibration_intercept", "calibration_slope")
+#: The line of the outcome on the linear predictor; and its intercept if the slope is held at 1.
+LINE, IN_THE_LARGE = ("calibration_intercept", "calibration_slope"), "calibration_in_the_large"
+CALIBRATION = (IN_THE_LARGE, *LINE)
 RANKING = ("auc", "gini", "ks")
 BINARY = (*RANKING, "brier", "log_loss", *CALIBRATION)
 NUMERIC = ("r2", "rmse", *CALIBRATION)
+#: The values that each metric can take.
+_RANGES = (
+    {name: (0.0, 1.0) if best else (-math.inf, 0.0) for name, best in BEST_SCORE.items()}
+    | dict.fromkeys(("auc", "ks", "concordance"), (0.0, 1.0))
+    | dict.fromkeys(("gini", "matthews_corrcoef"), (-1.0, 1.0))
+    | dict.fromkeys(("brier", "log_loss", "rmse", "deviance", "mean deviance"), (0.0, math.inf))
+    | dict.fromkeys(CALIBRATION, (-math.inf, math.inf))
+    | dict.fromkeys(("r2", "explained_variance"), (-math.inf, 1.0))
+)
+
+
+def range_of(name: str, value: float) -> tuple[float, float] | None:
+    """The bounds of a metric that has this value. None for an unknown one, even if it borrows a known name."""
+    bounds = (-math.inf, 0.0) if name.startswith(("neg_mean_", "neg_root_mean_", "neg_median_")) else _RANGES.get(name)
+    # Rounding can take a perfect score just past its bound.
+    return bounds if bounds and bounds[0] - 1e-9 <= value <= bounds[1] + 1e-9 else None
 
 
 def binary_scores(
@@ -35,8 +54,10 @@ def binary_scores(
         risk = np.exp(-surprise)
         found["brier"] = float(shares @ (y * (1 - 2 * risk) + risk * risk))
         found["log_loss"] = float(shares @ (surprise + (1 - y) * logit))
-    if not set(names).isdisjoint(CALIBRATION):
-        found |= zip(CALIBRATION, fit_line(Binomial(y, weights), logit).tolist(), strict=True)
+    if not set(names).isdisjoint(LINE):
+        found |= zip(LINE, fit_line(Binomial(y, weights), logit).tolist(), strict=True)
+    if IN_THE_LARGE in names:
+        found[IN_THE_LARGE] = fit_level(Binomial(y, weights, logit))
     return {name: found[name] for name in names if name in found}
 
 
@@ -49,8 +70,49 @@ def numeric_scores(
     spread = shares * (predicted - centre)
     slope = float(spread @ (y - mean) / (spread @ (predicted - centre))) if np.ptp(predicted) else math.nan
     r2 = 1 - error / float(shares @ (y - mean) ** 2) if np.ptp(y) else math.nan
-    found = dict(zip(NUMERIC, (r2, math.sqrt(error), mean - slope * centre, slope), strict=True))
+    found = dict(zip(NUMERIC, (r2, math.sqrt(error), mean - centre, mean - slope * centre, slope), strict=True))
     return {name: found[name] for name in names if name in found}
+
+
+@np.errstate(divide="ignore")
+def ordered_in_the_large(probabilities: FloatArray, y: FloatArray, weights: FloatArray | None) -> float:
+    """The one shift of every cumulative log odds that fits ordered classes best. `probabilities` is (rows, classes).
+
+    A row's score for the shift is that of two binary outcomes: it reached its own class, and did not reach the next.
+    """
+    sides = np.arange(probabilities.shape[1]) >= np.add.outer([0, 1], y)[..., None]
+    logits = np.log(np.vecdot(probabilities, sides)) - np.log(np.vecdot(probabilities, ~sides))
+    # The lowest class is always reached, and there is none after the highest.
+    known, outcomes = np.isfinite(logits), np.broadcast_to([[1.0], [0.0]], logits.shape)
+    weights = None if weights is None else np.broadcast_to(weights, logits.shape)[known]
+    return fit_level(Binomial(outcomes[known], weights, logits[known])) if known.any() else math.nan
+
+
+def net_benefit(
+    risk: FloatArray, y: FloatArray, weights: FloatArray | None, thresholds: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """For ascending thresholds t: the net benefit of treating the rows whose risk is t or more, and of treating all.
+
+    It is the share of rows that are true positives, less t / (1 - t) times that of false ones (Vickers and Elkin 2006).
+    """
+    shares, reached = _shares(weights, len(y)), thresholds.searchsorted(risk, "right")
+    true, false = (np.bincount(reached, shares * each, len(thresholds) + 1)[::-1].cumsum()[::-1] for each in (y, 1 - y))
+    odds = thresholds / (1 - thresholds)
+    return true[1:] - odds * false[1:], true[0] - odds * false[0]
+
+
+def kaplan_meier(time: FloatArray, event: FloatArray, entry: FloatArray, weights: FloatArray, horizon: float) -> float:
+    """The probability of surviving past `horizon`. It is NaN if follow-up ends sooner, with some rows still alive."""
+    failed = (event > 0) & (time <= horizon)
+    times, which = np.unique(time[failed], return_inverse=True)
+
+    def from_then_on(moments: FloatArray) -> FloatArray:
+        """For each time of an event, the weight of the rows whose moment is no earlier."""
+        return np.bincount(times.searchsorted(moments, "right"), weights, len(times) + 1)[::-1].cumsum()[-2::-1]
+
+    hazards = np.bincount(which, weights[failed]) / (from_then_on(time) - from_then_on(entry))
+    surviving = float(np.prod(1 - hazards.clip(0, 1)))
+    return surviving if time.max() >= horizon or surviving < 1e-9 else math.nan
 
 
 def roc_curve(risk: FloatArray, y: FloatArray, weights: FloatArray | None) -> tuple[FloatArray, FloatArray]:

@@ -176,20 +176,20 @@ def with_offset(model: Any, offset: FloatArray) -> Any:
     """A shallow copy of a fitted model that adds `offset` to its predictions, for a table of just those rows."""
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
-        return _changed(model, steps=[*model.steps[:-1], (name, with_offset(last, offset))])
+        return copy_with(model, steps=[*model.steps[:-1], (name, with_offset(last, offset))])
     if is_search(model):
-        return _changed(model, best_estimator_=with_offset(model.best_estimator_, offset))
+        return copy_with(model, best_estimator_=with_offset(model.best_estimator_, offset))
     methods = {name: getattr(model, name) for name in PREDICTING if hasattr(model, name)}
     # scikit-learn's scorers go by a method's name, which `wraps` keeps.
-    copy = _changed(model, **{name: wraps(it)(partial(_predict, model, name, offset)) for name, it in methods.items()})
+    copy = copy_with(model, **{name: wraps(it)(partial(_predict, model, name, offset)) for name, it in methods.items()})
     if library_of(model) == "catboost" and model.score.__qualname__.startswith(("CatBoostReg", "CatBoostClass")):
         # These give R² and accuracy, but not by way of `predict`.
         copy.score = partial((ClassifierMixin if hasattr(model, "predict_proba") else RegressorMixin).score, copy)
     return copy
 
 
-def _changed(model: Any, **attributes: Any) -> Any:
-    """`copy.copy` would write out CatBoost's trees and read them again."""
+def copy_with(model: Any, **attributes: Any) -> Any:
+    """A shallow copy with some attributes changed. `copy.copy` would write out CatBoost's trees and read them again."""
     copy = object.__new__(type(model))
     vars(copy).update(vars(model) | attributes)
     return copy

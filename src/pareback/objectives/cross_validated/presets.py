@@ -109,8 +109,11 @@ class TableObjective(CrossValidated):
         timed = "time column" in self.roles
         return splitter_for(count, stratified, grouped or self.groups is not None, timed, self.seed)
 
-    def test_rows(self, source: Any, **reading: Any) -> tuple[Any, NDArray[Any], FloatArray | None]:
-        """Another table's X, y and weights, read as this one's were. A feature's new level counts as missing."""
+    def test_rows(self, source: Any, **reading: Any) -> tuple[tuple[Any, ...], NDArray[Any] | None]:
+        """Another table's X, y and weights, read as this one's were; and its groups or times, if it has them.
+
+        A feature's new level counts as missing.
+        """
         names, target = tuple(self.X.columns), self.roles["target"]
         roles = {role: name for role, name in self.roles.items() if role in ("target", "weights column")}
         schemas = self.table.schemas([*names, *roles.values()])
@@ -126,7 +129,10 @@ class TableObjective(CrossValidated):
             if not np.isin(y, known).all():
                 raise InputError(f"The test rows' {target!r} has classes that the model has not seen. Recode them.")
             y = self.y[first[known.searchsorted(y)]]
-        return X, y, _weights(used, roles.get("weights column"))
+        ids = self.table.repeating_id([*names, *self.roles.values()])
+        together = self.roles.get("groups column", self.roles.get("time column", ids.name if ids else None))
+        groups = used.column(together).values if together is not None and used.has(together) else None
+        return (X, y, _weights(used, roles.get("weights column"))), groups
 
 
 def from_table(

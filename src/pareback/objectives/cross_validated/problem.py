@@ -198,8 +198,8 @@ class CrossValidatedProblem(RowProblem):
     def sample(self, rows: IntArray | None = None) -> EstimatorSample:
         return EstimatorSample.of(self.learner, np.arange(len(self.learner.rows)) if rows is None else rows)
 
-    def outside(self, test: Any) -> EstimatorSample:
-        return read_test(self.learner, test)
+    def outside(self, test: Any, groups: Any = None) -> EstimatorSample:
+        return read_test(self.learner, test, groups, self.layout())
 
     def predictor(self, positions: IntArray, state: State | None = None) -> Callable[[EstimatorSample], Predictions]:
         model = self.fitted(positions)

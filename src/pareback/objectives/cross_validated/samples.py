@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from sklearn.metrics import get_scorer_names
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.errors import InputError, listing
-from pareback.engine.problem import Predictions, Sample
+from pareback.data.loading import load_table
+from pareback.engine.problem import Predictions, RowLayout, Sample
 from pareback.numerics.metrics import validation
 from pareback.objectives.cross_validated.estimators import parameters_of, parts_of, steps_of
 from pareback.objectives.cross_validated.learner import Learner
-from pareback.objectives.cross_validated.offsets import read_offset
+from pareback.objectives.cross_validated.offsets import PREDICTING, copy_with, read_offset
 from pareback.objectives.cross_validated.rows import (
+    coded,
     labels_of,
     matching_columns,
     read_classes,
@@ -59,7 +61,7 @@ class EstimatorSample(Sample):
         weights, binary = take_rows(learner.rows.weights, rows), classes is not None and len(classes) == 2
         return cls(learner=learner, rows=rows, y=y, observed=observed, binary=binary, weights=weights)
 
-    def calibration(self, linear: FloatArray) -> dict[str, float]:
+    def calibration(self, linear: FloatArray, values: FloatArray) -> dict[str, float]:
         return {} if self.observed is None else self._of_linear(validation.CALIBRATION, linear)
 
     def predictions(self, model: Any, positions: IntArray) -> Predictions:
@@ -72,7 +74,42 @@ class EstimatorSample(Sample):
         if values is not None and self.binary and self.observed is not None:
             risk = values.clip(_EPSILON, 1 - _EPSILON)
             linear = np.log(risk) - np.log1p(-risk)
-        return Predictions(values, linear, partial(self._scores, model, X, linear))
+
+        @cache
+        def predict(method: str) -> Any:
+            return getattr(self.learner.predicting(model, self.rows), method)(X)
+
+        scores, resampled = partial(self._scores, model, X, linear), partial(self._resampled, model, X, linear, predict)
+        return Predictions(values, linear, scores, resampled)
+
+    def _resampled(
+        self,
+        model: Any,
+        X: Any,
+        linear: FloatArray | None,
+        predict: Callable[[str], Any],
+        rows: IntArray,
+        counts: FloatArray | None,
+        names: Sequence[str],
+    ) -> dict[str, float]:
+        """`predict` gives a method's predictions of all the rows, so that no resample needs to predict again."""
+        drawn, model = take_rows(X, rows), self.learner.predicting(model, self.rows[rows])
+
+        def recall(method: str, X: Any, *others: Any, **options: Any) -> Any:
+            if X is not drawn or others or options:
+                return getattr(model, method)(X, *others, **options)
+            whole = predict(method)  # It is a list if there are several targets with classes.
+            return (
+                [each[rows] for each in whole]
+                if isinstance(whole, list) and np.ndim(whole[0]) == 2
+                else take_rows(whole, rows)
+            )
+
+        # scikit-learn's scorers go by a method's name, which `wraps` keeps.
+        methods = {name: wraps(it)(partial(recall, name)) for name in PREDICTING if (it := getattr(model, name, None))}
+        arrays = {name: take_rows(getattr(self, name), rows) for name in ("rows", "y", "weights")}
+        sample = replace(self, learner=replace(self.learner, offset_key=None), **arrays)
+        return sample._scores(copy_with(model, **methods), drawn, take_rows(linear, rows), names)
 
     def _values(self, model: Any, X: Any) -> FloatArray | None:
         """Probabilities, or else decision values, or else each class's vote; for two classes, those of the second."""
@@ -154,8 +191,8 @@ def may_memorise(estimator: Any) -> bool:
     return not (module.startswith(_LINEAR) or is_machine)
 
 
-def read_test(learner: Learner, test: Any) -> EstimatorSample:
-    """The option `test` of `assess`, checked against the training rows."""
+def read_test(learner: Learner, test: Any, groups: Any, fitted: RowLayout) -> EstimatorSample:
+    """The options `test` and `test_groups` of `assess`, checked against the training rows and their layout."""
     if not isinstance(test, tuple | list) or len(test) not in (2, 3, 4):
         raise InputError("With a CrossValidated, `test` must be (X, y), or (X, y, sample_weight).")
     if (learner.offset_key is not None) != (len(test) == 4):
@@ -185,4 +222,14 @@ def read_test(learner: Learner, test: Any) -> EstimatorSample:
         raise InputError("The score needs a query or a parameter for each row, which `test` lacks. Use outer folds.")
     offset = {learner.offset_key: read_offset(test[3], learner.estimator, len(rows))} if learner.offset_key else {}
     sample = EstimatorSample.of(replace(learner, rows=rows, fit_params=offset), np.arange(len(rows)))
-    return replace(sample, used=np.ones(len(rows), dtype=bool))
+    if groups is None and fitted.inferred_id in features:
+        groups = load_table(X).column(fitted.inferred_id).values
+    layout = RowLayout(None if classes is None else rows.labels[1], _coded_groups(groups, len(rows)), fitted.ordered)
+    is_known = groups is not None or fitted.groups is None
+    return replace(sample, used=np.ones(len(rows), dtype=bool), layout=layout if is_known else None)
+
+
+def _coded_groups(groups: Any, n_rows: int) -> IntArray | None:
+    if groups is not None and np.shape(groups) not in ((n_rows,), (n_rows, 1)):
+        raise InputError(f"`test_groups` must have one label for each of the {n_rows:,} test rows.")
+    return None if groups is None else coded(groups, "`test_groups`")[1]

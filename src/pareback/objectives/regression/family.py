@@ -58,6 +58,8 @@ class Family(ABC):
     #: The same, for a model with random effects. Without any, the family takes no random effects.
     mixed_tests: tuple[str, ...] = ()
     has_intercept = True
+    #: Whether the target is a time to an event, so that it has `baselines`.
+    predicts_survival = False
     #: Whether each column has one coefficient.
     one_equation = True
     #: Whether sums of squares settle the fit. Then it has more criteria, and can be streamed.

@@ -1,7 +1,7 @@
 """What a backend offers, and the fit that it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
@@ -148,6 +148,17 @@ class Baseline(NamedTuple):
         """Rows by times. Past `end`, the data say nothing, and it is NaN."""
         logs = np.append(-np.inf, self.log_hazards)[np.searchsorted(self.times, times, "right")]
         return np.asarray(np.exp(-np.exp(eta[:, None] + np.where(np.less_equal(times, self.end), logs, np.nan))))
+
+
+def survival(baselines: Sequence[Baseline], strata: IntArray, eta: FloatArray, times: FloatArray) -> FloatArray:
+    """Rows by times. `strata` has each row's place among the baselines; a negative one gives NaN."""
+    order = strata.argsort(kind="stable")
+    _, *members = np.split(order, strata[order].searchsorted(np.arange(len(baselines))))
+    found = np.full((len(eta), len(times)), np.nan)
+    for baseline, rows in zip(baselines, members, strict=True):
+        if rows.size:
+            found[rows] = baseline.survival(eta[rows], times)
+    return found
 
 
 class Backend(Protocol):

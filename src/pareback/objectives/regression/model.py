@@ -16,7 +16,7 @@ from pareback.core.errors import InputError, Notice, SelectionWarning, unknown
 from pareback.data.table import Table
 from pareback.objectives.regression import shrinkage
 from pareback.objectives.regression.family import linear_predictor
-from pareback.objectives.regression.fits import Baseline
+from pareback.objectives.regression.fits import Baseline, survival
 from pareback.objectives.regression.formula.terms import Term, Variable
 from pareback.objectives.regression.recipe import Recipe
 from pareback.objectives.regression.specification import column_beside
@@ -165,13 +165,7 @@ class RegressionModel(ModelSummary):
 
     def _survival(self, table: Table, eta: FloatArray, times: FloatArray, factor: float) -> FloatArray:
         baselines = self._baselines if factor == 1 else shrinkage.baselines_at(self._baselines, self._shrunk, factor)
-        order = (strata := self._recipe.strata_of(table)).argsort(kind="stable")
-        _, *members = np.split(order, strata[order].searchsorted(np.arange(len(baselines))))
-        survival = np.full((table.n_rows, len(times)), np.nan)
-        for baseline, rows in zip(baselines, members, strict=True):
-            if rows.size:
-                survival[rows] = baseline.survival(eta[rows], times)
-        return survival
+        return survival(baselines, self._recipe.strata_of(table), eta, times)
 
     def _others(self, times: FloatArray | None) -> list[Variable]:
         return [*(self._recipe.offsets or ()), *(() if times is None else self._recipe.strata or ())]

@@ -23,7 +23,8 @@ from pareback.objectives.regression.criteria import INFORMATION_CRITERIA, Penalt
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.evidence import DESIGN_BASED_AIC, RANKS_BY_LIKELIHOOD
 from pareback.objectives.regression.family import linear_predictor
-from pareback.objectives.regression.fits import Backend
+from pareback.objectives.regression.fits import Backend, Baseline
+from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Variable
 from pareback.objectives.regression.imputations import check_aligned
 from pareback.objectives.regression.random_effects import outermost, redrawn
@@ -106,9 +107,9 @@ class RegressionProblem(RegressionBase, RowProblem):
             None if each is None else each[:: design.imputations].astype(np.intp)
             for each in (classes, design.groups, design.counts, design.sampling_strata)
         )
-        if random := design.random:
-            at = outermost(random.levels)
-            ids = RowGroups(self.recipe.random[random.term[random.grouping == at][0]].grouping, random.levels[:, at])
+        if design.random:
+            term, levels = self._outermost
+            ids = RowGroups(term.grouping, levels)
         if groups is None:
             groups = ids.codes if ids else design.family.subjects(design)
         return RowLayout(
@@ -165,8 +166,11 @@ class RegressionProblem(RegressionBase, RowProblem):
             DesignSample.of(self.design, self.used) if rows is None else DesignSample.of(self._observations.take(rows))
         )
 
-    def outside(self, test: Any) -> DesignSample:
-        return read_sample(test, self.recipe, self.roles)
+    def outside(self, test: Any, groups: Any = None) -> DesignSample:
+        names = self.recipe.roles.get("groups", (self.repeating_id.name,) if self.repeating_id else ())
+        if self.design.random:
+            names = tuple(variable.label for variable in self._outermost[0].variables)
+        return read_sample(test, self.recipe, self.roles, names, groups)
 
     def predictor(self, positions: IntArray, state: State | None = None) -> Callable[[DesignSample], Predictions]:
         design, centre = self.design, 0.0
@@ -177,7 +181,16 @@ class RegressionProblem(RegressionBase, RowProblem):
             family, coefficients = family.fitted(self.backend.fit(columns), design)
         if not design.has_intercept:
             centre = design.centre(linear_predictor(design.dense(columns), coefficients, None)[:, 0])
-        return lambda sample: sample.predictions(family, columns, coefficients, centre)
+
+        def baselines() -> dict[int, Baseline]:
+            eta = linear_predictor(design.dense(columns), coefficients, design.offset)[:, 0] - centre
+            codes, of_eta = (
+                [0] if design.strata is None else np.unique(design.strata).tolist(),
+                family.baselines(design),
+            )
+            return dict(zip(codes, of_eta(eta), strict=True)) if of_eta else {}
+
+        return lambda sample: sample.predictions(family, columns, coefficients, centre, baselines)
 
     def metric(self) -> Criterion:
         return self.design.family.metric
@@ -215,6 +228,14 @@ class RegressionProblem(RegressionBase, RowProblem):
             return width <= most
         # An interaction's empty cells have columns, but no coefficients.
         return GaussianBackend(design).leaves(design.n - 1 - most, np.arange(width))
+
+    @property
+    def _outermost(self) -> tuple[RandomTerm, IntArray]:
+        """For a mixed model: a term of the grouping that a check keeps whole, and each row's group."""
+        random = self.design.random
+        assert random is not None
+        at = outermost(random.levels)
+        return self.recipe.random[random.term[random.grouping == at][0]], random.levels[:, at]
 
     @cached_property
     def _observations(self) -> Design:

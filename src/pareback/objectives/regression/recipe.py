@@ -85,16 +85,20 @@ class Recipe:
             )
         return table
 
-    def strata_of(self, table: Table) -> IntArray:
-        """Each row's code among the design's strata; negative if it lacks a value, or the table rejects it."""
+    def strata_of(self, table: Table, rejects: bool = True) -> IntArray:
+        """Each row's code among the design's strata; negative if it lacks a value, or its stratum is new.
+
+        The table rejects the rows of a new stratum, unless `rejects` is False.
+        """
         if self.strata is None:
             raise InputError("The strata were given as an array, so new rows lack them. Select again with a column.")
         if not self.strata:
             return np.zeros(table.n_rows, dtype=np.intp)
-        levels = np.column_stack([variable.codes(variable.column(table), table) for variable in self.strata])
+        told = table if rejects else None
+        levels = np.column_stack([variable.codes(variable.column(table), told) for variable in self.strata])
         code_of = {each: code for code, each in enumerate(self.stratum_levels)}
         codes = np.array([code_of.get(each, -1) for each in zip(*levels.T.tolist(), strict=True)], dtype=np.intp)
-        if (unseen := (codes < 0) & (levels >= 0).all(axis=1)).any():
+        if rejects and (unseen := (codes < 0) & (levels >= 0).all(axis=1)).any():
             first = zip(self.strata, levels[unseen.argmax()].tolist(), strict=True)
             stratum = listing(f"{variable.label} = {variable.levels[at]}" for variable, at in first)
             table.reject("strata", unseen, f"The model has not seen the stratum {stratum}. Leave out those rows.")

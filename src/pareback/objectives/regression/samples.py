@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
+from pareback.data.column import combinations, is_nested
 from pareback.data.loading import is_list_of_tables, load_stacked
-from pareback.engine.problem import Predictions, Sample
-from pareback.numerics.glm.newton import fit_line
-from pareback.numerics.metrics.validation import CALIBRATION
+from pareback.data.table import Table
+from pareback.engine.problem import FollowUp, Predictions, RowLayout, Sample
+from pareback.numerics.glm.newton import fit_level, fit_line
+from pareback.numerics.metrics.validation import CALIBRATION, IN_THE_LARGE, LINE, ordered_in_the_large
 from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.family import Family, Fitting, linear_predictor
-from pareback.objectives.regression.fits import Fit
+from pareback.objectives.regression.fits import Baseline, Fit, survival
 from pareback.objectives.regression.formula.terms import Variable
 from pareback.objectives.regression.imputations import arranged
 from pareback.objectives.regression.recipe import Recipe
 from pareback.objectives.regression.rows import screen_rows
-from pareback.objectives.regression.specification import Roles
+from pareback.objectives.regression.specification import Roles, column_beside
+
+#: Test rows in this many of a Cox model's strata are drawn by whole strata, as matched sets are.
+_MANY_STRATA = 50
+#: Gives the baseline hazard of each stratum that a model was fitted to, by its code.
+Baselines = Callable[[], dict[int, Baseline]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,18 +40,32 @@ class DesignSample(Sample):
     """Every imputation of a row is scored. A row's outcome and prediction are their means."""
 
     design: Design
+    #: For a model of survival: the code of each row's stratum in the fitted design, or a negative one if it is new.
+    fitted_strata: IntArray | None = None
+    #: Whether a fit may stop at the nearest maximum of a likelihood that can have several. That is much quicker.
+    is_resample: bool = False
 
     @classmethod
     def of(cls, design: Design, used: BoolArray | None = None) -> DesignSample:
         arrays = design.family.observed(design), design.row_weights
         observed, weights = (None if each is None else _by_row(design, each) for each in arrays)
-        return cls(design=design, observed=observed, binary=design.n_classes == 2, weights=weights, used=used)
+        sample = cls(design=design, observed=observed, binary=design.n_classes == 2, weights=weights, used=used)
+        if not design.family.predicts_survival or design.event is None:
+            return sample
+        entry = np.full(len(design.y), -np.inf) if design.entry is None else design.entry
+        follow_up = FollowUp(*(each[:: design.imputations] for each in (design.y, design.event, entry)))
+        strata = np.zeros(len(design.y), np.intp) if design.strata is None else design.strata
+        return replace(sample, follow_up=follow_up, fitted_strata=strata)
 
-    def predictions(self, family: Family, columns: IntArray, coefficients: FloatArray, centre: float) -> Predictions:
+    def predictions(
+        self, family: Family, columns: IntArray, coefficients: FloatArray, centre: float, baselines: Baselines
+    ) -> Predictions:
         linear = linear_predictor(self.design.dense(columns), coefficients, None) - centre
         values = _by_row(self.design, family.mean(self._with_offset(linear)))
         linear = linear[:, 0] if self.design.family.one_equation else linear
-        return Predictions(values, linear, partial(self._scores, family, linear))
+        scores, resampled = (partial(each, family, linear, values) for each in (self._scores, self._resampled))
+        risks = None if self.follow_up is None else partial(self._risks, baselines, linear)
+        return Predictions(values, linear, scores, resampled, risks)
 
     def outcomes(self, predicted: FloatArray) -> tuple[FloatArray | None, FloatArray | None]:
         """Where the model predicts a relative rate, the observed one is a row's events over its exposure."""
@@ -53,9 +75,9 @@ class DesignSample(Sample):
         events, exposure = (_by_row(design, each) for each in totals)
         return events / np.where(exposure, exposure, 1), exposure
 
-    def calibration(self, linear: FloatArray) -> dict[str, float]:
+    def calibration(self, linear: FloatArray, values: FloatArray) -> dict[str, float]:
         family = self.design.family
-        return self._scores(family, linear, [name for name in CALIBRATION if name in family.metrics])
+        return self._scores(family, linear, values, [name for name in CALIBRATION if name in family.metrics])
 
     def intercepts(self, linear: FloatArray, shrinkage: float) -> tuple[float, ...]:
         """The best intercept beside the shrunk linear predictor, followed by any `Family.parameters`."""
@@ -76,23 +98,75 @@ class DesignSample(Sample):
         eta = linear.reshape(len(linear), -1)
         return eta if self.design.offset is None else eta + self.design.offset[:, None]
 
-    def _scores(self, family: Family, linear: FloatArray, names: Sequence[str]) -> dict[str, float]:
+    def _risks(self, baselines: Baselines, linear: FloatArray, horizon: float) -> FloatArray:
+        by_code, strata = baselines(), np.asarray(self.fitted_strata)
+        places = np.where(np.isin(strata, list(by_code)), np.searchsorted(list(by_code), strata), -1)
+        eta, times = self._with_offset(linear)[:, 0], np.array([horizon])
+        return _by_row(self.design, 1 - survival(list(by_code.values()), places, eta, times)[:, 0])
+
+    @cached_property
+    def _outcomes(self) -> Design:
+        """The design with only what a metric reads, so that rows are cheap to take."""
+        return replace(self.design, X=np.empty((len(self.design.y), 0)), groups=None, random=None)
+
+    @cached_property
+    def _draws_whole_strata(self) -> bool:
+        strata, groups = self.design.strata, self.layout.groups if self.layout else None
+        return strata is not None and groups is not None and is_nested(strata[:: self.design.imputations], groups)
+
+    def _resampled(
+        self,
+        family: Family,
+        linear: FloatArray,
+        values: FloatArray,
+        rows: IntArray,
+        counts: FloatArray | None,
+        names: Sequence[str],
+    ) -> dict[str, float]:
+        design = self._outcomes.take(rows)
+        if counts is not None:
+            design = replace(design, counts=counts.repeat(design.imputations))
+        if self._draws_whole_strata:  # A stratum that was drawn twice is two strata.
+            draws = (np.arange(len(rows)) - rows.searchsorted(rows)).repeat(design.imputations)
+            design = replace(design, strata=combinations([draws, design.strata]))
+        return DesignSample(design=design, is_resample=True)._scores(
+            family, linear[design.copies_of(rows)], values[rows], names
+        )
+
+    def _scores(self, family: Family, linear: FloatArray, values: FloatArray, names: Sequence[str]) -> dict[str, float]:
         design = self.design
-        # A family's own formula would scale the offset too.
-        direct = [name for name in names if design.offset is None or name not in CALIBRATION]
+        # A family's own formula for the line would scale the offset too.
+        direct = [name for name in names if design.offset is None or name not in LINE]
         found = family.scores(direct, design, self._with_offset(linear))
+        if IN_THE_LARGE in names and IN_THE_LARGE not in found:
+            found[IN_THE_LARGE] = self._in_the_large(linear, values)
         if not found.keys() >= set(names):
-            found |= zip(CALIBRATION[not design.has_intercept :], self._calibration(linear), strict=True)
+            found |= zip(LINE[not design.has_intercept :], self._line(linear), strict=True)
         return {name: found[name] for name in names}
 
-    def _calibration(self, linear: FloatArray) -> list[float]:
+    @property
+    def _has_plain_likelihood(self) -> bool:
+        """Whether the likelihood alone settles a fit, which spares making a backend."""
+        design = self.design
+        return design.sample_size > 0 and design.imputations == 1 and not design.family.least_squares
+
+    def _line(self, linear: FloatArray) -> list[float]:
         """Any intercept, and the slope, of the family's fit on the linear predictor. They are NaN if there is none."""
         design = self.design
-        if design.sample_size and not (design.family.least_squares or design.ancillary or design.imputations > 1):
+        if self._has_plain_likelihood and (self.is_resample or not self._fitting.highest_maximum):
             likelihood, order = self._fitting.likelihood, self._fitting.order
             return list(fit_line(likelihood, linear[order[0]] if order else linear).tolist())
         fit = _fit(replace(design, X=linear[:, None]), 1)
         return fit.coefficients[0].tolist() if fit else [math.nan] * (1 + design.has_intercept)
+
+    def _in_the_large(self, linear: FloatArray, values: FloatArray) -> float:
+        """The intercept of the family's fit with the linear predictor as an offset."""
+        design = self.design
+        if design.n_classes > 2:  # The thresholds are in `values` alone.
+            return ordered_in_the_large(values.repeat(design.imputations, axis=0), design.y, design.row_weights)
+        if self._has_plain_likelihood:
+            return fit_level(design.family.fitting(replace(design, offset=self._with_offset(linear)[:, 0])).likelihood)
+        return self.intercepts(linear, 1.0)[0]
 
 
 def _by_row(design: Design, values: FloatArray) -> FloatArray:
@@ -109,12 +183,19 @@ def _fit(design: Design, width: int) -> Fit | None:
     return fit if exists else None
 
 
-def read_sample(data: Any, recipe: Recipe, variables: dict[str, list[Variable] | None]) -> DesignSample:
-    """Another table, or `(X, y)`, read as the fitted one was. `variables` is None for a role that was an array."""
+def read_sample(
+    data: Any, recipe: Recipe, variables: dict[str, list[Variable] | None], groups: Sequence[Feature], labels: Any
+) -> DesignSample:
+    """Another table, or `(X, y)`, read as the fitted one was. `variables` is None for a role that was an array.
+
+    `groups` names the columns that group the fitted rows. `labels` takes their place, with a label for each row.
+    """
     data, target = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
     data, numbers = load_stacked(data) if is_list_of_tables(data) else (data, None)
     table, coding = recipe.read(data, [each for some in variables.values() for each in some or ()]), recipe.coding
     roles = Roles(table)
+    if labels is not None:
+        roles.give("groups", column_beside(table, "`test_groups`", labels))
     roles.give("target", target)
     roles.give("imputation", numbers)
     for role, some in variables.items():
@@ -141,6 +222,34 @@ def read_sample(data: Any, recipe: Recipe, variables: dict[str, list[Variable] |
         raise InputError("Every test row lacks a value, or has a level that the model has not seen.")
     table, (columns, filled) = table.take(used), roles.complete(used)
     X, decided = coding.matrix(table, table.matrix(coding.plain)), recipe.family.encode(columns, recipe.response)
-    return DesignSample.of(
-        Design(recipe.family, X, coding.owner, imputations=copies, **filled | decided), used[::copies]
+    design = Design(recipe.family, X, coding.owner, imputations=copies, **filled | decided)
+    sample = replace(DesignSample.of(design, used[::copies]), layout=_layout(design, table, recipe, groups))
+    return sample if sample.follow_up is None else replace(sample, fitted_strata=recipe.strata_of(table, rejects=False))
+
+
+def _layout(design: Design, table: Table, recipe: Recipe, names: Sequence[Feature]) -> RowLayout | None:
+    """That of test rows, whose groups are in the columns `names` unless the design has its own."""
+
+    def codes(names: Sequence[Feature]) -> IntArray | None:
+        with suppress(InputError):  # A table can be scored without these columns.
+            return combinations([table.column(name).values[:: design.imputations] for name in names]) if names else None
+        return None
+
+    groups, counts, strata = (
+        None if each is None else each[:: design.imputations].astype(np.intp)
+        for each in (design.groups, design.counts, design.strata)
     )
+    if groups is None and names and (groups := codes(names)) is None:
+        return None
+    if groups is None and strata is not None and strata.max() + 1 >= _MANY_STRATA:
+        groups = strata
+    try:
+        groups = design.family.subjects(design) if groups is None else groups
+    except InputError:
+        return None
+    classes = design.y[:: design.imputations].astype(np.intp) if design.has_classes else None
+    within = codes(recipe.roles.get("sampling_strata", ()))
+    if groups is None:
+        return RowLayout(classes, counts=counts, drawn_within=within)
+    # A survey may number its units afresh in each stratum.
+    return RowLayout(classes, combinations([groups] if within is None else [within, groups]), drawn_within=within)

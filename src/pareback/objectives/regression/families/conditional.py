@@ -33,6 +33,7 @@ class ConditionalFamily(CoxFamily):
     name, link, counted = "conditional-logistic", _RelativeOdds(), "case"
     ratio_name = "odds ratio"
     separation = "Separation: in some sets, the cases are picked out perfectly{by}."
+    predicts_survival = False
     drawn_whole = ("groups", "strata")
 
     def read(self, columns: dict[str, Column], inferred: bool) -> tuple[Response, dict[str, Any]]:

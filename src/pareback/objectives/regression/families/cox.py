@@ -43,7 +43,7 @@ class CoxFamily(Family):
     metrics = ("concordance", "calibration_slope")
     tests = ("lr", "wald", "score")
     has_intercept = False
-    can_separate = True
+    can_separate = predicts_survival = True
     separation = "Monotone likelihood (separation): some events are ordered perfectly{by}."
 
     def read(self, columns: dict[str, Column], inferred: bool) -> tuple[Response, dict[str, Any]]:

@@ -30,7 +30,7 @@ class OrdinalFamily(MultinomialFamily):
 
     name = "ordinal"
     metric = Criterion("concordance", maximize=True)
-    metrics = ("concordance", "deviance", "log_loss", "brier", "calibration_slope")
+    metrics = ("concordance", "deviance", "log_loss", "brier", validation.IN_THE_LARGE, "calibration_slope")
     one_equation = has_parameters = True
 
     def read(self, columns: dict[str, Column], inferred: bool) -> tuple[Response, dict[str, Any]]:
