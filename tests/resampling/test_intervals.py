@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import pareback as pb
-from pareback.resampling.intervals import stretched
+from pareback.resampling.intervals import intervals, stretched
 
 #: For a number, this metric is the mean residual.
 MEAN = "calibration_in_the_large"
@@ -147,6 +147,9 @@ def test_nothing_is_claimed_from_perfect_predictions_or_a_few_groups():
     result = pb.select(pb.Regression(EARLY, "ill", ["a"]))
     parted = pd.DataFrame({"a": np.linspace(-1, 1, 20), "ill": np.arange(20) // 10})
     assert list(pb.assess(result, test=parted, metrics=["auc", "brier", "calibration_slope"]).intervals) == ["brier"]
+    problem = pb.Regression(EARLY, "ill", ["a"]).prepare()
+    sample = problem.outside(parted)
+    assert intervals(sample, problem.predictor(np.arange(1))(sample), {"auc": 1 - 1e-15}, 0)[0] == {}
     few = pb.assess(result, test=LATE, test_groups=LATE.site)
     assert (few.intervals, "3 groups are too few" in few.intervals_note) == ({}, True)
 

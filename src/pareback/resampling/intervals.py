@@ -72,7 +72,7 @@ def intervals(
         for name, (mean, margin) in _spreads(predictions, names, bootstrap, share, n_rows, seed).items():
             low, high = ranges[name] or (-math.inf, math.inf)
             # Every resample of perfect predictions is perfect too, which is no evidence that new rows would be.
-            if low < estimates[name] < high:
+            if low < estimates[name] < high and not math.isclose(estimates[name], high):
                 start, end = stretched(estimates[name], margin, low, high)
                 # KS is a maximum over thresholds, so chance inflates it, by a bias that falls as the rows to the 2/3.
                 bias = max(mean - estimates[name], 0.0) * share ** (2 / 3) if name == "ks" else 0.0
