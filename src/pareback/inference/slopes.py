@@ -57,8 +57,6 @@ class Slopes:
         self.covariance = fit.covariance[np.ix_(entries, entries)] * (self.final.pearson if self.is_quasi else 1.0)
         self.errors = np.sqrt(self.covariance.diagonal())
         self.df = fit.degrees_of_freedom(family.dispersed or self.is_quasi)[entries]
-        if (design := problem.rows()) and design.random and not family.least_squares:
-            self._allow_for_few_groups(design.dense(self.numbers), design.random.levels)
 
     @property
     def is_exact(self) -> bool:
@@ -96,22 +94,6 @@ class Slopes:
             statistic = float(found.f[0]) / (self.final.pearson if self.is_quasi else 1.0)
             return JointTest(statistic, max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
         return JointTest(0.0, len(own), 1.0)
-
-    def _allow_for_few_groups(self, X: FloatArray, levels: IntArray) -> None:
-        """What REML and Satterthwaite do for a gaussian mixed model, roughly, for the other families.
-
-        If k columns are constant within G groups, their slopes rest on G observations. So they get G - k - 1 degrees of
-        freedom, and their variances, which maximum likelihood divides by G, are divided by that instead.
-        """
-        scale = np.ones(X.shape[1])
-        for codes in levels.T:
-            _, first, group = np.unique(codes, return_index=True, return_inverse=True)
-            between = (X[first[group]] == X).all(axis=0)
-            df = max(len(first) - int(between.sum()) - 1, 0)
-            scale[between] = scale[between].clip(min=math.sqrt(len(first) / max(df, 1)))
-            self.df[between] = self.df[between].clip(max=df)
-        self.naive, self.covariance = (each * np.outer(scale, scale) for each in (self.naive, self.covariance))
-        self.errors = self.errors * scale
 
     def _is_overdispersed(self) -> bool:
         """Whether Pearson's dispersion should be 1, and is clearly more. A sandwich allows for that already."""
