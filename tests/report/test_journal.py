@@ -265,6 +265,16 @@ def test_a_released_result_gives_its_estimates_and_no_p_values(release):
     assert float(table.loc[("age", "")].item()) == pytest.approx(result.model.coefficients["age"], abs=0.05)
 
 
+def test_an_interaction_has_a_curve_for_each_level():
+    result = whole("amount ~ poly(age, 2) * region")
+    fit = smf.ols("amount ~ (age + I(age ** 2)) * region", ROWS).fit()
+    ax = result.plot("curve", Figure().add_subplot(), term="poly(age, 2):region")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["north", "west"]
+    (x, change), middle = ax.lines[1].get_data(), ROWS.age.median()
+    slopes = fit.params[["age:region[T.west]", "I(age ** 2):region[T.west]"]]
+    assert change == pytest.approx(np.column_stack([np.subtract(x, middle), np.square(x) - middle**2]) @ slopes)
+
+
 def test_only_a_regression_has_a_table():
     with pytest.raises(pb.InputError, match="Only a Regression"):
         pb.select("a + b").table()

@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 # Control characters, line separators, lone surrogates, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+MOST_DECIMALS = 6
 _ACRONYMS = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "cp": "Cp", "rss": "RSS", "press": "PRESS", "auc": "AUC"}
-_ACRONYMS |= {"ebic": "extended BIC", "ks": "KS", "rmse": "RMSE"}
+_ACRONYMS |= {"ebic": "extended BIC", "ks": "KS", "rmse": "RMSE", "icc": "ICC"}
 _LABELS = _ACRONYMS | {
     "pvalue": "AIC",
     "adjr2": "adjusted R²",
@@ -48,21 +50,29 @@ def pvalue(value: float | None, least: float = 1e-4) -> str:
     return f"<{least:g}" if value is not None and value < least else number(value, 3)
 
 
-def fixed(value: float, decimals: int) -> str:
-    """With so many decimals, and no negative zero."""
-    return f"{value:z.{decimals}f}"
+def even(value: float, decimals: int) -> str:
+    """With so many decimals, or with an exponent if the digits are too many to read. NaN is left blank."""
+    if math.isnan(value):
+        return ""
+    return f"{value:z.{decimals}f}" if decimals <= MOST_DECIMALS and abs(value) < 1e15 else f"{value:z.3e}"
+
+
+def decimals_for(values: Iterable[float], digits: int) -> int:
+    """How many decimals give each of the values at least so many digits."""
+    least = min((abs(value) for value in values if 0 < abs(value) < math.inf), default=1.0)
+    return max(digits - 1 - math.floor(math.log10(least)), 0)
 
 
 def like(value: float, usual: float) -> str:
     """With the decimals that give `usual` five digits, and at least two, so that a column of such values is even."""
-    if not (1e-4 <= abs(usual) < 1e12 and abs(value) < 1e15):
+    if not 0.01 <= abs(usual) < 1e12 or math.isnan(value):
         return number(value)
-    return fixed(value, max(4 - math.floor(math.log10(abs(usual))), 2))
+    return even(value, max(decimals_for([usual], 5), 2))
 
 
 def even_pvalue(value: float) -> str:
     """With three decimals, as journals print it. NaN is left blank."""
-    return "" if math.isnan(value) else "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else fixed(value, 3)
+    return "" if math.isnan(value) else "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else even(value, 3)
 
 
 def label(criterion: str) -> str:

@@ -13,13 +13,15 @@ from pareback.core.errors import Notice
 _FEWEST, _MOST = 3, 9
 #: So many rows are looked at first, and so many columns are named.
 _SAMPLE, _NAMED = 200, 8
+#: Columns after so many are not looked at, since that would slow the search of a wide table.
+_WIDEST = 256
 
 
 def code_notices(names: Sequence[Feature], numbers: Any) -> list[Notice]:
     """Point out such columns among `numbers`, which has one for each name. A sparse matrix holds counts, not codes."""
-    if not isinstance(numbers, np.ndarray) or len(numbers) < 2 * _MOST or (numbers[0] % 1 > 0).all():
+    if not isinstance(numbers, np.ndarray) or len(numbers) < 2 * _MOST or (numbers[0, :_WIDEST] % 1 > 0).all():
         return []
-    sample = np.sort(numbers[:: len(numbers) // _SAMPLE + 1], axis=0)
+    sample = np.sort(numbers[:: len(numbers) // _SAMPLE + 1, :_WIDEST], axis=0)
     counts = 1 + np.count_nonzero(np.diff(sample, axis=0) > 0, axis=0)
     suspects = np.flatnonzero((counts >= _FEWEST) & (counts <= _MOST)).tolist()
     if not (found := list(islice((str(names[at]) for at in suspects if _is_coded(numbers[:, at])), _NAMED + 1))):

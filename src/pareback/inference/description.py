@@ -8,17 +8,16 @@ from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
-import scipy
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.core.units import Units
 from pareback.data.column import DAYS, Kind, label_of
-from pareback.inference.slopes import Slopes
 from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.final_model import final_model
+from pareback.objectives.regression.fits import Fit
 from pareback.objectives.regression.formula.bases import quantiles
 from pareback.objectives.regression.formula.transforms import Inputs
 from pareback.objectives.regression.problem import RegressionProblem
@@ -164,7 +163,7 @@ class _Describer:
         return term._replace(entries=tuple(entries))
 
     def _curves(self, term: TermRows) -> Iterator[Curve]:
-        """With B the basis on a grid, less that at the median, the curve is B b, and its variances are diag(B V Bᵀ)."""
+        """One for each equation, and for each level that the spline interacts with. It is 0 at the median."""
         if not any(entry.kind == "curve" for entry in term.entries):
             return
         problem = cast(RegressionProblem, self._problem)
@@ -176,21 +175,31 @@ class _Describer:
         middle, *ends = quantiles(column.values[~column.missing], weights[~column.missing], [0.5, *_ENDS])
         grid = np.append(middle, np.linspace(ends[0], ends[1], _POINTS))
         basis = variable.transform(Inputs({name: replace(column, values=grid)}, {name: np.ones(len(grid))}))
-        basis, final = basis[1:] - basis[0], self._final
         for equation, outcome in enumerate(self._outline.outcomes or [""]):
             for entry in (each for each in term.entries if each.kind == "curve"):
-                rows = [self._slopes[equation * len(self._columns) + at] for at in entry.columns]
-                known = np.array([not math.isnan(row.estimate) for row in rows])
-                if not known.any() or np.isnan([row.standard_error for row in rows])[known].any():
-                    continue  # Its coefficients are aliased, or they diverge.
-                numbers = equation * len(problem.design.owner) + self._columns[list(entry.columns)]
-                own, B = final.numbers.searchsorted(numbers[known]), basis[:, known]
-                errors = np.sqrt((B @ final.covariance[np.ix_(own, own)] * B).sum(axis=1).clip(min=0))
-                values, margins = B @ final.values[own], errors * scipy.special.stdtrit(final.df[own].min(), 0.975)
-                x, *band = (tuple(each.tolist()) for each in (grid[1:], values, values - margins, values + margins))
-                label = ", ".join(filter(None, (outcome, entry.label)))
-                yield Curve(name, label, float(middle), x, band[0], band[1], band[2], column.kind is Kind.DATE)
+                if band := self._band(basis[1:] - basis[0], equation, entry.columns):
+                    x, values, low, high = (tuple(each.tolist()) for each in (grid[1:], *band))
+                    label = ", ".join(filter(None, (outcome, entry.label)))
+                    yield Curve(name, label, float(middle), x, values, low, high, column.kind is Kind.DATE)
+
+    def _band(self, basis: FloatArray, equation: int, columns: Sequence[int]) -> tuple[FloatArray, ...]:
+        """The curve B b and its ends, or nothing if the slopes b diverge. B is the `basis`, (points, columns).
+
+        With C the slopes' correlations and M the margins of their 95% intervals, the curve's are √diag(B M C M Bᵀ).
+        """
+        rows = [self._slopes[equation * len(self._columns) + at] for at in columns]
+        estimates, margins = np.array([(row.estimate, row.high - row.estimate) for row in rows]).T
+        if not (known := ~np.isnan(estimates)).any() or not np.isfinite(margins[known]).all():
+            return ()
+        own = self._fit.slope_entries(self._problem.recipe.family.has_intercept)[equation, list(columns)][known]
+        covariance = self._fit.covariance[np.ix_(own, own)]
+        scaled = basis[:, known] * margins[known] / np.sqrt(covariance.diagonal())
+        values, widths = (
+            basis[:, known] @ estimates[known],
+            (scaled @ covariance * scaled).sum(axis=1).clip(min=0) ** 0.5,
+        )
+        return values, values - widths, values + widths
 
     @cached_property
-    def _final(self) -> Slopes:
-        return Slopes(self._problem, self._positions)
+    def _fit(self) -> Fit:
+        return self._problem.backend.fit(self._columns)

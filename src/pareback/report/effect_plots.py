@@ -79,6 +79,7 @@ def _draw_curves(model: ModelSummary, term: TermRows, ax: Axes) -> Axes:
         colour = f"C{at}" if at else BLUE
         ax.plot(x, values, color=colour)
         ax.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
+    titled(ax, f"Curve of {shortened(' × '.join(term.variables), 40)}".replace("$", r"\$"))
     if first.label:
         labels = [shortened(curve.label, 48) for curve in term.curves]
         for text in ax.legend(ax.lines[-len(labels) :], labels, frameon=False, fontsize=9).get_texts():
@@ -92,12 +93,14 @@ def _draw_curves(model: ModelSummary, term: TermRows, ax: Axes) -> Axes:
         _tick_ratios(ax.yaxis, ends[1] - ends[0])
     if first.is_date:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))  # type: ignore[no-untyped-call]
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     ax.margins(x=0)
     median = str(np.datetime64(round(first.reference), "D")) if first.is_date else number(first.reference, 4)
     caption = "as fitted, with a pointwise 95% band that ignores the selection"
     ax.set_xlabel(f"{shortened(first.column, 40)}\n{caption}", parse_math=False)
-    ax.set_ylabel(f"{model.ratio_name or 'effect'}, against the median ({median})")
-    titled(ax, f"Curve of {shortened(' × '.join(term.variables), 40)}".replace("$", r"\$"))
+    effect = "change in " * (len(term.variables) > 1) + (model.ratio_name or "effect")
+    ax.set_ylabel(f"{effect}\nagainst the median, {median}")
     return ax
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from pareback.core.text import fixed
+from pareback.core.text import MOST_DECIMALS, decimals_for, even
 from pareback.results.description import Description, Entry, Estimate, TermRows
 from pareback.results.inference import Inference
 from pareback.results.model_table import Coefficient, ModelSummary
@@ -20,8 +20,6 @@ _MOST_RATIO = 9999
 _EXTRA_DECIMALS = 2
 #: Coefficients have enough decimals for a usual error to fill this many of the last place.
 _USUAL_ERROR = 50
-#: Coefficients that would need more decimals are written with an exponent.
-_MOST_DECIMALS = 6
 
 
 class Line(NamedTuple):
@@ -61,17 +59,17 @@ class Effects:
         # No interval may be so narrow that its ends read the same.
         margins = [(each.high - each.low) / 2 for line in self.lines for each in (line.fitted, line.alone)]
         needed = math.ceil(-math.log10(min((margin for margin in margins if 0 < margin < 1), default=1.0)))
-        self._decimals = min(max(self._decimals, needed), self._decimals + _EXTRA_DECIMALS)
+        self._decimals = max(self._decimals, min(needed, self._decimals + _EXTRA_DECIMALS, MOST_DECIMALS))
 
     def figure(self, value: float) -> str:
         """A coefficient, or the ratio whose logarithm it is."""
         if math.isnan(value):
             return ""
         if not self._is_ratio:
-            return fixed(value, self._decimals) if self._decimals <= _MOST_DECIMALS else f"{value:.2e}"
+            return even(value, self._decimals)
         if value > math.log(_MOST_RATIO):
             return f">{_MOST_RATIO}"
-        text = fixed(math.exp(value), self._decimals)
+        text = even(math.exp(value), self._decimals)
         return text if float(text) else f"<{10**-self._decimals:.{self._decimals}f}"
 
     def interval(self, estimate: Estimate) -> str:
@@ -118,7 +116,7 @@ class Effects:
         """A power of ten: `unit` if its effect shows, and otherwise one nearer to the column's standard deviation."""
         sizes = [max(abs(row.estimate), 2 * row.standard_error) for row in rows if row.standard_error > 0]
         sizes = sizes or [max(-each.low, each.high) / 2 for each in entry.alone if each.high > each.low]
-        if not sizes or self._decimals > _MOST_DECIMALS:
+        if not sizes or self._decimals > MOST_DECIMALS:
             return unit
         size, spread, power = max(sizes), rows[0].spread, round(math.log10(unit))
         while size * 10.0**power < _VISIBLE * 10.0**-self._decimals and 10.0 ** (power + 0.5) <= spread:
@@ -145,11 +143,8 @@ def trouble(model: ModelSummary, estimate: float, error: float) -> str:
 
 
 def even_coefficients(rows: Sequence[Coefficient]) -> list[list[str]]:
-    """Each coefficient and its error, with enough decimals for three digits of the larger of them, in every row."""
-    sizes = [max(abs(row.estimate), row.standard_error) for row in rows]
-    decimals = max(2 - math.floor(math.log10(min((size for size in sizes if 0 < size < math.inf), default=1.0))), 0)
-
-    def text(value: float) -> str:
-        return "" if math.isnan(value) else fixed(value, decimals) if decimals <= _MOST_DECIMALS else f"{value:.3e}"
-
-    return [[text(row.estimate), text(row.standard_error)] for row in rows]
+    """Each coefficient and its error, with decimals for two digits of every error and three of what lies beyond it."""
+    pairs = [(abs(row.estimate), row.standard_error if row.standard_error > 0 else 0.0) for row in rows]
+    # An exact fit has errors of about zero.
+    decimals = decimals_for([min(max(size, error), max(10 * error, size / 1000)) for size, error in pairs], 3)
+    return [[even(row.estimate, decimals), even(row.standard_error, decimals)] for row in rows]

@@ -163,11 +163,12 @@ def _notes(result: Result, model: ModelSummary, description: Description, infere
     """The footnotes, each as sentences."""
     by = "p-value" if result.criterion == "pvalue" else label(result.criterion)
     search = f"The {result.method} search by {by} selected {len(result.selected):,} of {len(result.features):,} terms."
+    kept = f"It had to keep {listing(result.kept)}." if result.kept else ""
     n, *events = (round(count) for count in description.totals or [result.n_rows or 0])
     rows = counted(n, "observation" if description.totals else "row")
     rows += f", with {counted(events[0], 'event')}" if len(events) == 1 else ""
     written = f"Model: {result.data.model}".replace(" (inferred)", "").replace("inferred; ", "")
-    yield [f"{written}; {model.notation or model.formula}; {rows}.", search, *description.notes]
+    yield [f"{written}; {model.notation or model.formula}; {rows}.", search, kept, *description.notes]
     alone = " Alone: a model for each term, on the same rows." if description.totals else ""
     if inference.method:
         yield [f"Leading columns: {inference.explanation()}"]
@@ -195,7 +196,7 @@ def _reading_notes(model: ModelSummary, description: Description, has_tests: boo
         yield f"A p-value with no estimate tests the whole term (as fitted and alone: {model.test_name})."
     if model.family == "ordinal":
         yield "A ratio is for the odds of a higher class."
-    if any(entry.kind == "curve" for term in terms for entry in term.entries):
+    if any(term.curves for term in terms):
         yield "A curve has no one effect: see its plot."
     if crossed := dict.fromkeys(name for term in terms if len(term.variables) > 1 for name in term.variables):
         yield (

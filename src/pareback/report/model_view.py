@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from pareback.core.text import even_pvalue, label, number
+from pareback.core.text import decimals_for, even, even_pvalue, label, number
 from pareback.report.blocks import TableBlock
 from pareback.report.effects import Effects, even_coefficients, trouble
 from pareback.results.model_table import Coefficient, ModelSummary, TermTest
@@ -82,10 +82,13 @@ def variance_tables(result: Result) -> list[TableBlock]:
     """The table of a mixed model's random effects, if it is one."""
     if not (variances := result.model.random_variances):
         return []
+    # A variance that is next to nothing beside the others does not set the decimals.
+    sizes = [max(row.variance, 1e-3 * max(each.variance for each in variances)) for row in variances]
+    of_variances, of_deviations = decimals_for(sizes, 3), decimals_for(map(math.sqrt, sizes), 3)
     rows = [
         [
             *((row.grouping or "Residual", f"{row.groups:,}") if not row.correlations else ("", "")),
-            *(row.name, number(row.variance, 4), number(math.sqrt(row.variance), 4)),
+            *(row.name, even(row.variance, of_variances), even(math.sqrt(row.variance), of_deviations)),
             ", ".join("-" if math.isnan(each) else f"{each:.2f}" for each in row.correlations),
             "" if math.isnan(row.icc) else f"{row.icc:.3f}",
         ]

@@ -88,14 +88,19 @@ def _brief_search_tables(result: Result) -> list[TableBlock]:
     ties = ties_table(result, every_size=False)
     if not result.steps:
         return [sizes_table(result, _NAMES), ties] if branches(result) else [ties]
-    scores = _scores(result, [result.start_score, *(step.score for step in result.steps)])
-    rows = [["0", "start", scores[0], "", str(result.start_size)]]
+    rows = [["0", "start", score_text(result, result.start_score), "", str(result.start_size)]]
     for index, step in enumerate(result.steps, 1):
         moved = names(step.features)
         moved = counted(len(step.features), "feature") if len(step.features) > 1 and len(moved) > _MOVE else moved
         test = "" if step.pvalue is None else pvalue(step.pvalue, _LEAST_P)
         rows.append(
-            [str(index), f"{step.action} {moved}{' (a tie)' * bool(step.ties)}", scores[index], test, str(step.size)]
+            [
+                str(index),
+                f"{step.action} {moved}{' (a tie)' * bool(step.ties)}",
+                score_text(result, step.score),
+                test,
+                str(step.size),
+            ]
         )
     header = ["step", "move", label(result.criterion), "p", "size"]
     return [TableBlock("Path", header, rows, "rlrrr", result.chosen_step).without_empty_columns(), ties]
@@ -109,7 +114,7 @@ def headline(result: Result) -> str:
 def answer(result: Result) -> Facts:
     """The score, why the search ended, and how much work it did."""
     proof = {None: "", True: "; each subset shown is proven the best of its size", False: "; NOT proven the best"}
-    end, start = _scores(result, [result.score, result.start_score])
+    end, start = score_text(result, result.score), score_text(result, result.start_score)
     alpha = result.settings["objective"].get("alpha", 0.05)
     levels = f"{alpha[0]:.3g} to enter, {alpha[-1]:.3g} to stay" if isinstance(alpha, list) else f"level {alpha:.3g}"
     by_tests = f" by p-value ({levels})" if result.criterion == "pvalue" else ""
@@ -125,9 +130,9 @@ def answer(result: Result) -> Facts:
     )
 
 
-def _scores(result: Result, scores: list[float]) -> list[str]:
-    """A formula's values are as a pupil would write them. A model's have the decimals that suit the answer's."""
-    return [number(score) if result.n_rows is None else like(score, result.score) for score in scores]
+def score_text(result: Result, value: float) -> str:
+    """A formula's values are written as they are. A model's all have the decimals that suit the answer's."""
+    return number(value) if result.n_rows is None else like(value, result.score)
 
 
 def caveat(result: Result) -> list[Paragraph]:
@@ -197,7 +202,7 @@ def path_table(result: Result, width: int) -> TableBlock:
     score, small = label(result.criterion), is_small(result)
     width = sys.maxsize if small else width
     left = [names(subset) if small else "" for subset in subsets_on_path(result)]
-    rows = [["0", "", "start", number(result.start_score), "", str(result.start_size), left[0], ""]]
+    rows = [["0", "", "start", score_text(result, result.start_score), "", str(result.start_size), left[0], ""]]
     for index, step in enumerate(result.steps, 1):
         tie = f" (tied with {names(step.ties, 3)})" if step.ties else ""
         test = "" if step.pvalue is None else pvalue(step.pvalue, _LEAST_P)
@@ -206,7 +211,16 @@ def path_table(result: Result, width: int) -> TableBlock:
         moved = counted(len(step.features), "feature") if several and not small else names(step.features)
         move = f"{step.action} {moved}{tie}"
         rows.append(
-            [str(index), rivals, move, number(step.score), test, str(step.size), left[index], step.reason or ""]
+            [
+                str(index),
+                rivals,
+                move,
+                score_text(result, step.score),
+                test,
+                str(step.size),
+                left[index],
+                step.reason or "",
+            ]
         )
     last = result.declined if result.chosen_step == len(result.steps) else ()
     if small and result.regression:  # whose exact drops cost next to nothing
@@ -247,7 +261,9 @@ def _candidates(survey: CandidateScores, result: Result, width: int) -> str:
         entries |= dict.fromkeys(survey.bounds, "-")
     else:
         figures, descending = survey.scores | survey.bounds | survey.estimates, result.maximize
-        entries = {name: mark(survey, name, result.maximize) + number(value) for name, value in figures.items()}
+        entries = {
+            name: mark(survey, name, result.maximize) + score_text(result, value) for name, value in figures.items()
+        }
     texts = {name: f"{name}: {text}" for name, text in (entries | dict.fromkeys(survey.failures, "failed")).items()}
     whole = ", ".join(texts.values())
     if len(texts) == survey.count and len(whole) <= width:
@@ -262,12 +278,12 @@ def _candidates(survey: CandidateScores, result: Result, width: int) -> str:
 
 def sizes_table(result: Result, most_names: int) -> TableBlock:
     rows: list[list[str]] = []
-    marked, texts = None, _scores(result, [subset.score for subset in result.subsets.values()])
-    for (size, subset), score in zip(result.subsets.items(), texts, strict=True):
+    marked = None
+    for size, subset in result.subsets.items():
         features = subset.features
         marked = len(rows) if features == result.selected else marked
         error = "" if subset.standard_error is None else number(subset.standard_error, 2)
-        rows.append([str(size), score, error, names(features, most_names)])
+        rows.append([str(size), score_text(result, subset.score), error, names(features, most_names)])
     header = ["size", label(result.criterion), "std. error", "features"]
     return TableBlock("Best subset of each size", header, rows, "rrrl", marked).without_empty_columns()
 
@@ -276,7 +292,11 @@ def ties_table(result: Result, every_size: bool) -> TableBlock:
     """The subsets that tie with the answer, or with the best of `every_size`."""
     shown = (each for each in result.subsets.items() if every_size or each[1].features == result.selected)
     rows = [
-        [str(size), number(subset.score), listing(f"{{{names(each)}}}" for each in (subset.features, *subset.ties))]
+        [
+            str(size),
+            score_text(result, subset.score),
+            listing(f"{{{names(each)}}}" for each in (subset.features, *subset.ties)),
+        ]
         for size, subset in shown
         if subset.ties
     ]

@@ -10,7 +10,7 @@ from pareback.core.names import Names
 from pareback.core.protocol import beats
 from pareback.core.text import label, number, percent, printable, pvalue
 from pareback.report.blocks import TableBlock
-from pareback.report.selection_view import mark, marks
+from pareback.report.selection_view import mark, marks, score_text
 from pareback.results.result import Result, StopReason
 from pareback.results.steps import MANY, CandidateScores
 
@@ -235,14 +235,18 @@ def _table(result: Result, units: list[Feature], survey: CandidateScores) -> Tab
         if unit not in figures:
             return ["", "", test]
         marked = mark(survey, unit, result.maximize)
-        return [marked + number(figures[unit]), marked + _change(figures[unit], result.score), test]
+        return [marked + score_text(result, figures[unit]), marked + _change(result, figures[unit], result.score), test]
 
     def on_the_way(unit: Feature) -> list[str]:
         if (at := last_move.get(unit)) is None:
             return ["", "", ""]
         step, before = way[at], way[at - 1].score if at else result.start_score
         together = f" (of {len(step.features):,} together)" if len(step.features) > 1 else ""
-        return [str(at + 1), _change(step.score, before) + together, "" if step.pvalue is None else pvalue(step.pvalue)]
+        return [
+            str(at + 1),
+            _change(result, step.score, before) + together,
+            "" if step.pvalue is None else pvalue(step.pvalue),
+        ]
 
     def remark(unit: Feature) -> str:
         reason = way[last_move[unit]].reason if unit in last_move else None
@@ -260,7 +264,7 @@ def _table(result: Result, units: list[Feature], survey: CandidateScores) -> Tab
     header = ["feature", f"{measure} {'without' if inside else 'with'} it", "change", "p"]
     header += [f"{'entered' if inside else 'left'} at step", f"change in {measure} then", "p then", "chosen in", "note"]
     notes = [
-        f"The answer's {measure} is {number(result.score)}." if figures else "",
+        f"The answer's {measure} is {score_text(result, result.score)}." if figures else "",
         marks([survey]),
         "“Chosen in” is a share of the resamples." if shares else "",
         f"The other {len(units) - len(rows):,} are not listed." if len(units) > len(rows) else "",
@@ -269,5 +273,5 @@ def _table(result: Result, units: list[Feature], survey: CandidateScores) -> Tab
     return TableBlock(title, header, rows, "lrrrrrrrl", note=" ".join(filter(None, notes))).without_empty_columns()
 
 
-def _change(after: float, before: float) -> str:
-    return "+" * (after > before) + number(after - before, 3)
+def _change(result: Result, after: float, before: float) -> str:
+    return "+" * (after > before) + score_text(result, after - before)
