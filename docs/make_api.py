@@ -9,16 +9,16 @@ import pareback as pb
 from pareback.core.errors import Notice
 from pareback.core.provenance import DataSummary
 from pareback.objectives.regression.model import RegressionModel
-from pareback.results import checks, model_table, steps
+from pareback.results import average, checks, model_table, steps
 
 CALLED = [
     *(pb.select, pb.Regression, pb.CrossValidated, pb.Expression, pb.Function),
     *(pb.Recursive, pb.Beam, pb.PlusMinus, pb.SequentialFeatureSelector),
-    *(pb.stability, pb.assess, pb.validate, pb.load),
+    *(pb.stability, pb.assess, pb.validate, pb.average, pb.load),
 ]
 RETURNED = [
     *(pb.Result, pb.Step, steps.CandidateScores, pb.Subset, RegressionModel),
-    *(pb.Stability, pb.Assessment, pb.Validation),
+    *(pb.Stability, pb.Assessment, pb.Validation, pb.Average),
     *(pb.InputError, pb.SelectionWarning, pb.SearchInterrupted),
 ]
 RECORDS = {
@@ -26,6 +26,7 @@ RECORDS = {
     "Result.data": DataSummary,
     "RegressionModel.table": model_table.Coefficient,
     "RegressionModel.term_tests": model_table.TermTest,
+    "Average.models": average.RankedModel,
     "Stability.models": checks.ModelShare,
     "Stability.pairs": checks.Substitutes,
     "Stability.coefficients": checks.CoefficientSpread,

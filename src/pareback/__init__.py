@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pareback.core.version import __version__
 
 if TYPE_CHECKING:
+    from pareback.averaging.average import average as average
     from pareback.core.errors import InputError as InputError
     from pareback.core.errors import SelectionWarning as SelectionWarning
     from pareback.loading import load as load
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from pareback.resampling.assessment import assess as assess
     from pareback.resampling.stability import stability as stability
     from pareback.resampling.validation import validate as validate
+    from pareback.results.average import Average as Average
     from pareback.results.checks import Assessment as Assessment
     from pareback.results.checks import Stability as Stability
     from pareback.results.checks import Validation as Validation
@@ -43,6 +45,8 @@ _HOMES = {
     "resampling.assessment": ["assess"],
     "resampling.stability": ["stability"],
     "resampling.validation": ["validate"],
+    "averaging.average": ["average"],
+    "results.average": ["Average"],
     "searches.beam": ["Beam"],
     "searches.floating": ["PlusMinus"],
     "searches.recursive": ["Recursive"],

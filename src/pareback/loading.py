@@ -73,6 +73,10 @@ def _result(document: dict[str, Any]) -> Result:
     # Up to release 0.2.0, only the evaluator's description said these.
     plain.setdefault("refitted", plain["evaluator"].startswith("refitting"))
     plain.setdefault("approximate", "approximate" in plain["evaluator"] or plain["method"] == "recursive")
+    if average := plain.get("average"):
+        from pareback.objectives.regression.averaged_model import AveragedModel
+
+        average._model = read(_unchanged(document["average"]["model"]), AveragedModel)
     units = Units(plain["features"])
 
     def step(record: dict[str, Any]) -> Step:
@@ -104,12 +108,17 @@ def _result(document: dict[str, Any]) -> Result:
     )
 
 
+def _unchanged(model: Any) -> Any:
+    if checksum(model) != model.get("checksum"):
+        raise ValueError("its model was changed after it was saved, so it could predict wrongly")
+    return model
+
+
 def _kind_of(model: Any) -> Any:
     """The class of a saved model. One of format 1 is tables only."""
     if model is None or not ("recipe" in model or "checksum" in model):
         return ModelSummary | None
-    if checksum(model) != model.get("checksum"):
-        raise ValueError("its model was changed after it was saved, so it could predict wrongly")
+    _unchanged(model)
     from pareback.objectives.regression.model import RegressionModel
 
     return RegressionModel

@@ -224,6 +224,10 @@ TRUST = [
     ),
     Option(["--seed"], type=IntRange(0, 2**32 - 1), default=0, metavar="N", help="Fixes all folds and draws (0)."),
 ]
+AVERAGING = [
+    Option(["--average"], is_flag=True, default=None, help="Find and average every regression that is near the best."),
+    Option(["--within"], type=float, metavar="DISTANCE", help="For --average: how far above the best AIC or BIC (4)."),
+]
 CLUSTER = Option(["--scheduler"], metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 TABLE = Option(["--table"], metavar="FILE", help="Write a regression's table for a paper: csv, xlsx, tex, md or html.")
 REDUCED = Option(["--output"], metavar="FILE", help="Write the selected columns and the target: csv, parquet, xlsx.")
@@ -236,6 +240,7 @@ PREDICTING = [
         metavar="[FACTOR]",
         help="Shrink the slopes by this factor, or by that of --validate, and estimate the intercept again.",
     ),
+    Option(["--average"], is_flag=True, help="Predict by the models of select --average, not by the selected one."),
     Option(["--linear"], is_flag=True, help="Give the linear predictor, such as the log odds."),
     Option(["--output"], metavar="FILE", help="Write csv, tsv, parquet or xlsx. By default, CSV to standard output."),
 ]

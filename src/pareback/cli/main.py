@@ -106,7 +106,7 @@ def expression(words: tuple[str, ...], minimize: bool, **values: Any) -> None:
         "Regression": flags.REGRESSION,
         "Cross-validated estimator": flags.ESTIMATOR,
         "Search": flags.SEARCH + flags.METHOD_SETTINGS,
-        "How far to trust it": flags.TRUST,
+        "How far to trust it": flags.TRUST + flags.AVERAGING,
         "Reading the file": flags.READING,
         "Long runs": [*flags.LONG_RUNS, flags.CLUSTER],
         "Output": [*flags.OUTPUT, flags.TABLE, flags.REDUCED],
@@ -141,7 +141,16 @@ def predict(saved: str, data: str, output: str | None, times: Any, shrink: Any, 
         factor = shrink == "validation" or (shrink is not None and float(shrink))
     except ValueError:
         raise click.BadParameter("expected a number, or nothing after it.", param_hint="--shrink") from None
-    predict_file(saved, data, output, times, shrink=factor, linear=linear, **flags.given(values, flags.REREADING))
+    predict_file(
+        saved,
+        data,
+        output,
+        times,
+        values["average"],
+        shrink=factor,
+        linear=linear,
+        **flags.given(values, flags.REREADING),
+    )
 
 
 @main.command(params=[flags.TABLE])

@@ -26,12 +26,14 @@ from pareback.results.result import Result
 _Batch = tuple[Table, dict[str | None, Any]]
 
 
-def predict_file(saved: str, path: str, output: str | None, times: Any, **options: Any) -> None:
+def predict_file(saved: str, path: str, output: str | None, times: Any, averaged: bool, **options: Any) -> None:
     if output := None if output == "-" else output:
         check_output(output, [saved, "/dev/stdin" if path == "-" else path])
     result = load(saved)
-    if result.regression:
-        batches = _by_regression(result.regression, path, times, options)
+    if averaged and result.average is None:
+        raise InputError(f"{saved} holds no average. Select again with --average.")
+    if model := result.average._model if averaged and result.average else result.regression:
+        batches = _by_regression(model, path, times, options)
     else:
         batches = _by_estimator(result, saved, path, times, options)
     table, values = next(batches)

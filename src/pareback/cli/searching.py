@@ -95,6 +95,8 @@ def _deliver(result: Result, flags: dict[str, Any]) -> None:
     result.command = click.get_current_context().obj
     spelt = partial(as_flags, names={*result.features, *result.data.left_out})
     result.notices = tuple(notice._replace(text=spelt(notice.text)) for notice in result.notices)
+    if result.average:
+        result.average.notices = tuple(notice._replace(text=spelt(notice.text)) for notice in result.average.notices)
     result.evaluator = spelt(result.evaluator)
     result.data.left_out = {name: spelt(reason) for name, reason in result.data.left_out.items()}
     for check in filter(None, (result.stability, result.assessment, result.validation)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from click import Option
 
-from pareback.cli.flags import COLUMNS, ESTIMATOR, READING, REGRESSION, TABLE, TRUST, given, one_or_two
+from pareback.cli.flags import AVERAGING, COLUMNS, ESTIMATOR, READING, REGRESSION, TABLE, TRUST, given, one_or_two
 from pareback.cli.searching import check_outputs, read_search, search_and_deliver
 from pareback.core.arrays import Feature
 from pareback.core.errors import InputError
@@ -18,6 +18,8 @@ from pareback.selection import prepare, settle
 
 #: The columns that an estimator needs besides its features. A regression knows its own.
 _ROLES = ("target", "weights", "groups", "time")
+#: Flags that mean nothing without another.
+_SETTINGS = {"subsample": "stability", "outer": "assess", "repeats": "assess", "within": "average"}
 
 
 def search_table(path: str, flags: dict[str, Any]) -> None:
@@ -48,6 +50,12 @@ def search_table(path: str, flags: dict[str, Any]) -> None:
             test, groups = objective.test_rows(later, **given(flags, READING)) if is_read_here else (later, None)
             requests = Requests(**given(flags, TRUST), test=test, test_groups=groups)
             requests.check(problem)
+        if flags["average"]:
+            from pareback.averaging.average import WITHIN, make_average
+            from pareback.averaging.posing import pose
+
+            # What can have no average is refused before the search.
+            pose(problem, within := WITHIN if flags["within"] is None else flags["within"], None, options.choose)
 
         def follow_up(result: Result) -> None:
             if table and flags["output"]:
@@ -55,6 +63,8 @@ def search_table(path: str, flags: dict[str, Any]) -> None:
             if resampling:
                 requests.attach(result)
             result._inferred(asked=bool(infers))
+            if flags["average"]:
+                result.average = make_average(result, within)
 
         search_and_deliver(problem, search, options, flags, follow_up)
 
@@ -89,7 +99,7 @@ def _check(flags: dict[str, Any], later: str | None) -> None:
                 raise InputError(f"{option.opts[0]} {reason}.")
 
     if flags["model"]:
-        refuse([*REGRESSION, TABLE], "is for a regression, and does not go with --model")
+        refuse([*REGRESSION, *AVERAGING, TABLE], "is for a regression, and does not go with --model")
     else:
         refuse(ESTIMATOR, "is for a cross-validated estimator. Name one with --model")
     if flags["target"] is None and flags["formula"] is None:
@@ -98,8 +108,8 @@ def _check(flags: dict[str, Any], later: str | None) -> None:
         raise InputError("--groups and --no-groups do not go together.")
     checks = {name: flags[name] not in (None, False) for name in ("stability", "validate")}
     checks["assess"] = flags["assess"] or later is not None
-    for setting, needed in (("subsample", "stability"), ("outer", "assess"), ("repeats", "assess")):
-        if flags[setting] is not None and not checks[needed]:
+    for setting, needed in _SETTINGS.items():
+        if flags[setting] is not None and not checks.get(needed, flags[needed]):
             raise InputError(f"--{setting} goes with --{needed}.")
     for setting in ("metrics", "horizon"):
         if flags[setting] is not None and not (checks["assess"] or checks["validate"]):

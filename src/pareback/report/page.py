@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pareback.core.files import PathLike, atomic_write
 from pareback.report import selection_view as view
 from pareback.report import trust_view
+from pareback.report.average_view import average_blocks, average_summary
 from pareback.report.blocks import Block, Facts, Paragraph, names
 from pareback.report.journal import JournalTable, journal_table
 from pareback.report.model_view import coefficient_table, term_tables, variance_tables
@@ -36,6 +37,7 @@ def _report(result: Result) -> str:
     verdicts = [trust_view.validation_summary(result.validation)] if result.validation else []
     verdicts += [result.assessment.verdict] if result.assessment else []
     verdicts += [trust_view.stability_summary(result.stability)] if result.stability else []
+    verdicts += [average_summary(result.average)] if result.average else []
     pairs = (*view.problem_facts(result).pairs, *view.answer(result).pairs)
     facts = Facts([pair for pair in pairs if pair[0] not in ("Data", "Target")])  # The heading has those.
     notes = [notice.text for notice in result.notices if not notice.serious]
@@ -51,6 +53,7 @@ def _report(result: Result) -> str:
 def _sections(result: Result) -> dict[str, Sequence[Block | JournalTable | Plots]]:
     """The body of the report, by heading. matplotlib loads only here, so that a notebook's view does without it."""
     from pareback.report import plots
+    from pareback.report.average_plot import plot_average
     from pareback.report.axes import MOST_LABELS, picture
     from pareback.report.curve_plots import curve_pictures
     from pareback.report.effect_plots import effect_pictures
@@ -75,6 +78,9 @@ def _sections(result: Result) -> dict[str, Sequence[Block | JournalTable | Plots
     if stability:
         lead, *rest = trust_view.stability_blocks(stability, _MODELS)
         sections["Stability"] = [lead, Plots([picture(plots.plot_inclusion, stability, n_units)]), *rest]
+    if average := result.average:
+        lead, *rest = average_blocks(average, _MODELS)
+        sections["Model averaging"] = [lead, Plots([picture(plot_average, average, len(average.importance))]), *rest]
     columns = view.column_facts(result, most=len(result.features) + len(result.data.left_out))
     sections["Data"] = [columns] if columns.pairs else []
     return {**sections, "Reproducing this": [_reproduction(result)]}

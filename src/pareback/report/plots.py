@@ -11,6 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 from pareback.core.arrays import BoolArray, Feature
 from pareback.core.errors import InputError, one_of
 from pareback.core.text import label, number
+from pareback.report.average_plot import plot_average
 from pareback.report.axes import BLUE, GREY, MOST_LABELS, ORANGE, PALE, axes_for, key, name_rows, titled, top_of
 from pareback.report.blocks import better
 from pareback.report.curve_plots import CURVE_PLOTS
@@ -120,8 +121,12 @@ def plot(result: Result, kind: str, ax: Axes | None = None, term: Feature | None
         "coefficients": plot_coefficients,
     }
     of_result["curve"] = partial(plot_curve, term=term)
-    if one_of("plot", kind, [*of_result, "inclusion", *CURVE_PLOTS]) in of_result:
+    if one_of("plot", kind, [*of_result, "inclusion", "average", *CURVE_PLOTS]) in of_result:
         return of_result[kind](result, ax)
+    if kind == "average":
+        if result.average is None:
+            raise InputError("There is no average yet. Set result.average = pareback.average(result).")
+        return plot_average(result.average, ax)
     if kind == "inclusion":
         if result.stability is None:
             raise InputError("There are no inclusion shares yet. Set result.stability = pareback.stability(result).")

@@ -8,9 +8,11 @@ from typing import cast
 from pareback.core.arrays import Feature
 from pareback.core.errors import counted, listing
 from pareback.core.text import label, like, number, pvalue
+from pareback.report.average_view import average_blocks
 from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names, option
 from pareback.report.model_view import coefficient_table, model_table, term_tables, variance_tables
 from pareback.report.trust_view import assessment_blocks, stability_blocks, validation_blocks
+from pareback.results.average import Average
 from pareback.results.checks import Assessment, Stability, Validation, Viewable
 from pareback.results.result import Details, Result, StopReason
 from pareback.results.steps import CandidateScores
@@ -45,6 +47,8 @@ def summary(subject: Viewable, notices: bool = True, width: int = 120) -> list[B
 
 
 def _blocks(subject: Viewable, notices: bool, width: int) -> list[Block]:
+    if isinstance(subject, Average):
+        return average_blocks(subject, _MODELS)
     if isinstance(subject, Stability):
         return stability_blocks(subject, _MODELS)
     if isinstance(subject, Assessment):
@@ -64,7 +68,7 @@ def _blocks(subject: Viewable, notices: bool, width: int) -> list[Block]:
         blocks += [model_table(result), *variance_tables(result)]
         blocks += [coefficient_table(model), *term_tables(result)] if is_full else []
     blocks += search_tables(result, width // 2, _NAMES) if is_full else _brief_search_tables(result)
-    for check in (result.stability, result.assessment, result.validation):
+    for check in (result.average, result.stability, result.assessment, result.validation):
         blocks += _blocks(check, notices, width) if check else []
     more = "" if is_full else f" {'--verbose' if result.command else 'result.details()'} shows every candidate."
     blocks += [Paragraph(each.text + more) for each in caveat(result)]

@@ -13,7 +13,8 @@ from pareback.core.arrays import Feature
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.files import PathLike, atomic_write
 from pareback.core.provenance import DataSummary, loaded_versions
-from pareback.results.checks import CHECKS, Assessment, Origin, Stability, Validation, Viewable
+from pareback.results.average import Average
+from pareback.results.checks import CHECKS, Assessment, Check, Origin, Stability, Validation, Viewable
 from pareback.results.codec import FORMAT, FORMAT_VERSION, checksum, encode
 from pareback.results.columns import take_named, with_names
 from pareback.results.description import Description
@@ -43,6 +44,10 @@ class StopReason(StrEnum):
     def is_natural(self) -> bool:
         """Whether the search ran to its own end."""
         return self in ("size", "no_improvement", "no_moves", "completed")
+
+
+#: The attributes that take what a function makes of the same search: its class, and that function.
+_ATTACHED: dict[str, tuple[type[Check | Average], str]] = {**CHECKS, "average": (Average, "average")}
 
 
 class Deferred(NamedTuple):
@@ -129,6 +134,8 @@ class Result(Viewable):
     assessment: Assessment | None = None
     #: The same for `validate`.
     validation: Validation | None = None
+    #: The same for `average`.
+    average: Average | None = None
     _model: Any = None
     #: The problem, the search and the options, for a check to repeat. It holds rows, so it is never saved or pickled.
     _source: Source | None = None
@@ -336,6 +343,7 @@ class Result(Viewable):
             kind: "score" against size, the feature × step map of the "path", the "inclusion" shares of an attached
                 `stability`, a regression's "coefficients", a spline's "curve", or the "calibration", "roc",
                 "net_benefit" or "risk_calibration" curve of an attached `assessment` or `validation`.
+                With an attached `average`, "average" shows the features of its models.
             term: For "curve": the spline, or its column. By default, the first.
         """
         from pareback.report.plots import plot
@@ -353,7 +361,7 @@ class Result(Viewable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A result that is being made or loaded does not have the field yet.
-        if name in CHECKS and name in vars(self) and value is not None:
+        if name in _ATTACHED and name in vars(self) and value is not None:
             self._check_attachment(name, value)
         if name == "validation" and name in vars(self) and self.regression:
             self.regression.shrinkage = value and value.shrinkage
@@ -361,7 +369,7 @@ class Result(Viewable):
 
     def _check_attachment(self, name: str, check: object) -> None:
         """Refuse to make `check` the attribute `name`, unless it repeated this result's search."""
-        kind, function = CHECKS[name]
+        kind, function = _ATTACHED[name]
         remedy = f"Assign pareback.{function}(result)."
         if not isinstance(check, kind):
             raise InputError(f"result.{name} takes what {function} returns, not a {type(check).__name__}. {remedy}")
@@ -428,6 +436,9 @@ def to_json(result: Result) -> str:
     document["model"] = record = model and encode({"coefficients": model.coefficients}) | encode(model)
     if record and "recipe" in record:
         record["checksum"] = checksum(record)
+    if average := encode(result.average):
+        average["model"]["checksum"] = checksum(average["model"])
+        document["average"] = average
     return json.dumps(encode(document), allow_nan=False)
 
 

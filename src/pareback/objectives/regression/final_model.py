@@ -209,7 +209,8 @@ def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
     if final.design and fit.separated:
         errors[diverging(final.design.X, fit).nonzero()] = np.nan
     df = fit.degrees_of_freedom(quasi or family.dispersed)[: fit.coefficients.size]
-    columns: list[Any] = [*_labels(recipe, leading), *_inference(fit.coefficients.ravel(), errors[: len(df)], df)]
+    columns: list[Any] = [*coefficient_labels(recipe, leading)]
+    columns += _inference(fit.coefficients.ravel(), errors[: len(df)], df)
     columns.append(([1.0] * len(leading) + final.spreads().tolist()) * len(fit.coefficients))
     model = RegressionModel(
         family=family.name,
@@ -251,7 +252,7 @@ def fit_notices(final: FinalFit, model: RegressionModel) -> list[Notice]:
     return notices
 
 
-def _labels(recipe: Recipe, leading: list[str]) -> tuple[list[Feature], list[Feature | None]]:
+def coefficient_labels(recipe: Recipe, leading: list[str]) -> tuple[list[Feature], list[Feature | None]]:
     """Each coefficient's name, and its feature."""
     coding, response = recipe.coding, recipe.response
     names = list(coding.names())

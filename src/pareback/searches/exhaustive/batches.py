@@ -35,7 +35,7 @@ def cover_in_batches(
         rises: For each movable unit, in the order of the tree, what its drop adds to the root's floors at least.
     """
     units, singles, space = np.array(list(rises)), np.array(list(rises.values())), run.space
-    floors = root.state.floor(np.arange(least_df @ root.node.mask + 1))
+    floors = root.state.floor(np.arange(float(least_df @ root.node.mask) + 1))
     # Each has a row for each place in the order: a mask of the unit there, and one of the units after it.
     own = units[:, None] == np.arange(len(space))
     later = own[::-1].cumsum(axis=0)[::-1] > own
