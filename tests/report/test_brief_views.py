@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -40,6 +41,12 @@ def test_verbose_prints_the_details():
     brief, full = (CliRunner().invoke(main, [*words, *more]).stdout for more in ([], ["--verbose"]))
     assert len(brief.splitlines()) <= 36
     assert ("--verbose" in brief, "each candidate" in brief, "each candidate" in full) == (True, False, True)
+
+
+def test_headings_wrap_before_a_name_is_broken(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    frame = pd.read_csv(DIABETES).rename(columns={"bmi": (name := "body_mass_index_at_the_first_visit")})
+    assert name in str(pb.select(pb.Regression(frame, "progression"))).partition("Final model")[2]
 
 
 def test_a_search_with_no_steps_shows_its_subsets():

@@ -10,12 +10,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from pareback.core.arrays import BoolArray, Feature
 from pareback.core.errors import InputError, one_of
-from pareback.core.text import label, number
+from pareback.core.text import label
 from pareback.report.average_plot import plot_average
 from pareback.report.axes import BLUE, GREY, MOST_LABELS, ORANGE, PALE, axes_for, key, name_rows, titled, top_of
 from pareback.report.blocks import better
 from pareback.report.curve_plots import CURVE_PLOTS
 from pareback.report.effect_plots import plot_coefficients, plot_curve
+from pareback.report.selection_view import score_text
 from pareback.results.checks import Stability
 from pareback.results.result import Result
 
@@ -30,7 +31,7 @@ def plot_score(result: Result, ax: Axes | None = None) -> Axes:
     if np.isfinite(errors).any():
         ax.fill_between(sizes, scores - errors, scores + errors, color=BLUE, alpha=0.15, lw=0, label="± standard error")
     size = len(result.as_moved(result.selected))
-    chosen = f"chosen: {size:,}, at {number(result.score)}"
+    chosen = f"chosen: {size:,}, at {score_text(result, result.score)}"
     ax.plot([size], [result.score], "o", color=ORANGE, markersize=9, markerfacecolor="none", mew=2, label=chosen)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)

@@ -72,6 +72,7 @@ def _tables(block: TableBlock, room: int) -> Iterator[rich.table.Table]:
         rows = [[*row, _MARK * (at == block.marked)] for at, row in enumerate(rows)]
     columns = [[_text(cell) for cell in column] for column in zip(header, *rows, strict=True)]
     full = [max(cell.cell_len for cell in column) for column in columns]
+    bodies = [max(cell.cell_len for cell in column[1:]) for column in columns]
     least = [_least_width(column, side) for column, side in zip(columns, align, strict=True)]
     panels = [[0]]
     for at in range(1, len(columns)):
@@ -83,11 +84,13 @@ def _tables(block: TableBlock, room: int) -> Iterator[rich.table.Table]:
     for panel in panels:
         box = rich.box.SIMPLE_HEAD if _is_unicode() else _ASCII_RULE
         table = rich.table.Table(box=box, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-        spare = max(room + _GAP - sum(least[at] + _GAP for at in panel), 0)
-        widths = {}
-        for rank, at in enumerate(sorted(panel, key=lambda at: full[at] - least[at])):
-            widths[at] = min(full[at], least[at] + spare // (len(panel) - rank))
-            spare -= widths[at] - least[at]
+        widths = {at: least[at] for at in panel}
+        # A heading can wrap at less cost than a name.
+        for wanted in (bodies, full):
+            spare = max(room + _GAP - sum(width + _GAP for width in widths.values()), 0)
+            for rank, (lack, at) in enumerate(sorted((max(wanted[at] - widths[at], 0), at) for at in panel)):
+                widths[at] += (share := min(lack, spare // (len(panel) - rank)))
+                spare -= share
         for at in panel:
             justify: Any = "right" if align[at] == "r" else "left"
             table.add_column(columns[at][0], justify=justify, overflow="fold", width=widths[at])
