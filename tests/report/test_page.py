@@ -53,7 +53,7 @@ def test_the_top_names_the_model_and_its_rows(page):
 def test_the_page_has_its_plots_and_no_jargon(page):
     text = page.read_text(encoding="utf-8")
     plots = [each.partition(",")[0] for each in re.findall(r'alt="([^"]*)', text)]
-    assert plots[:5] == ["Effects per standard deviation", "Calibration", "ROC curve", "Calibration", "ROC curve"]
+    assert plots[:7] == ["Effects per standard deviation", *["Calibration", "ROC curve", "Net benefit"] * 2]
     assert not re.search(r"Newton|duality|p = 0\b(?!\.)", text)
 
 
@@ -103,7 +103,7 @@ def test_a_browser_shows_names_as_text_and_draws_every_plot(page, tmp_path):
     command = ["chromium", "--headless", "--disable-gpu", "--no-first-run", *quiet, *as_root]
     command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", opened.as_uri()]
     shown = unescape(subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout)
-    drawn = json.dumps([True] * 8, separators=(",", ":"))
+    drawn = json.dumps([True] * 10, separators=(",", ":"))
     assert f'["scripts",1,"drawn",{drawn},"first","{SCRIPT}","tables",[3,1,2,2,1,3]]' in shown
 
 
