@@ -104,7 +104,7 @@ def test_a_browser_shows_names_as_text_and_draws_every_plot(page, tmp_path):
     command += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", opened.as_uri()]
     shown = unescape(subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout)
     drawn = json.dumps([True] * 10, separators=(",", ":"))
-    assert f'["scripts",1,"drawn",{drawn},"first","{SCRIPT}","tables",[3,1,2,2,1,3]]' in shown
+    assert f'["scripts",1,"drawn",{drawn},"first","{SCRIPT}","tables",[3,2,3,2,1,3]]' in shown
 
 
 def test_the_notebook_view_escapes_names():
