@@ -31,10 +31,10 @@ _TOLERANCE = 1e-9
 _LIGHT = 0.03
 #: Pairs of clusters add at most the square of the greatest leverage to 1 / df. Under this leverage they are left out.
 _SLIGHT = 0.005
-#: Over this leverage, a cluster has a stack of its own. Within `_FITTED` of 1, some direction is fitted exactly.
-_EXTREME, _FITTED = 0.9, 1e-10
+#: Over this leverage, a cluster has a stack of its own. Within `FITTED` of 1, some direction is fitted exactly.
+_EXTREME, FITTED = 0.9, 1e-10
 #: A variance counts as at least this share of its cluster's greatest. Any Θ leaves the sandwich unbiased.
-_LEAST_VARIANCE = 1e-5
+LEAST_VARIANCE = 1e-5
 #: A stack holds about so many rows, so that it stays in the cache, and its clusters' sizes differ by up to this factor.
 _STACK_ROWS, _SIZE_STEP = 2048, 1.3
 #: The variance of a test's sandwich is exact while its contrasts times the columns are at most so many. Beyond that, it
@@ -73,7 +73,7 @@ class Leverages:
     def __init__(
         self, columns: FloatArray, residuals: FloatArray, variances: FloatArray | None, stacks: list[IntArray]
     ) -> None:
-        basis, self.root = _orthonormal(columns)
+        basis, self.root = orthonormal(columns)
         residuals = np.pad(residuals, ((0, 1), (0, 0)))
         variances = None if variances is None else np.append(variances, 0.0)
         #: For each stack, Q′Q and Q′AQ; or their factors Q and A′Q, if its clusters have fewer rows than columns.
@@ -82,7 +82,7 @@ class Leverages:
         for rows, Q, leverage, gram in (part for each in stacks for part in _by_leverage(each, basis[each])):
             theta = None if variances is None else _relative(variances[rows])[..., None]
             adjusted, change = (_light if leverage <= _LIGHT else _heavy)(Q, gram, theta, leverage, residuals[rows])
-            self._stacks.append((Q if _is_short(Q) else gram, adjusted))
+            self._stacks.append((Q if is_short(Q) else gram, adjusted))
             changes.append(change)
             members.append(rows[:, 0])
             self._greatest = max(self._greatest, leverage)
@@ -98,7 +98,7 @@ class Leverages:
         if tests > 1 and tests * (size * width) ** 2 > _MOST_EXACT**2:  # Each test needs a matrix of that square.
             return np.concatenate([self.degrees_of_freedom(some, equations) for some in np.array_split(contrasts, 2)])
         if size > 1:
-            expected = contrasts @ sum((each.mT @ each if _is_short(each) else each).sum(0) for each, _ in self._stacks)
+            expected = contrasts @ sum((each.mT @ each if is_short(each) else each).sum(0) for each, _ in self._stacks)
             variances, axes = np.linalg.eigh(expected @ contrasts.mT)
             contrasts = axes.mT @ contrasts / np.sqrt(variances.clip(np.finfo(float).tiny))[..., None]
         if size == 1 or size * width <= _MOST_EXACT:
@@ -134,12 +134,12 @@ class Leverages:
         for plain, adjusted in self._stacks:
             shape = (len(plain), count, size, -1)
             factors = (flat @ plain.mT).reshape(shape)
-            P = _products(factors, factors if _is_short(plain) else contrasts)
+            P = _products(factors, factors if is_short(plain) else contrasts)
             means += P[:, :, 0, 0].sum(axis=0)
             variances += within(P)
             if self._greatest < _SLIGHT:
                 continue
-            h = (flat @ adjusted.mT @ plain if _is_short(plain) else flat @ adjusted).reshape(shape)
+            h = (flat @ adjusted.mT @ plain if is_short(plain) else flat @ adjusted).reshape(shape)
             by_test = h.reshape(len(h), count, -1).transpose(1, 0, 2)
             new = (by_test.mT @ by_test).reshape(outer.shape)
             variances += 2 * across(new, outer)
@@ -149,7 +149,7 @@ class Leverages:
         return means, equations * variances
 
 
-def _is_short(stack: FloatArray) -> bool:
+def is_short(stack: FloatArray) -> bool:
     """Whether its clusters have fewer rows than columns."""
     return bool(stack.shape[1] < stack.shape[2])
 
@@ -159,7 +159,7 @@ def _products(left: FloatArray, right: FloatArray) -> FloatArray:
     return np.asarray(np.einsum("...sa,...ta->...st", left, right))
 
 
-def _orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
+def orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Q as (rows + 1, basis), with a last row of zeros for padding; and the columns in that basis."""
     gram = columns @ columns.T
     lengths = np.sqrt(gram.diagonal() + (gram.diagonal() == 0))
@@ -175,11 +175,11 @@ def _orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
 
 
 def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, FloatArray, float, FloatArray]]:
-    """A stack as light, heavy and extreme ones: each with its rows, Q, leverage and `_gram`.
+    """A stack as light, heavy and extreme ones: each with its rows, Q, leverage and `gram_of`.
 
     A direction that is fitted exactly, as by a cluster's own indicator, has no residual, and is taken out of Q.
     """
-    gram = _gram(Q)
+    gram = gram_of(Q)
     bounds = np.sqrt(np.einsum("gab,gab->g", gram, gram))
     for some in (bounds <= _LIGHT, (bounds > _LIGHT) & (bounds <= _EXTREME)):
         if some.any():
@@ -187,40 +187,40 @@ def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, Floa
             yield rows[at], Q[at], float(bounds[at].max()), gram[at]
     for at in (slice(each, each + 1) for each in np.flatnonzero(bounds > _EXTREME)):
         left, sizes, right = np.linalg.svd(Q[at][0], full_matrices=False)
-        sizes[1 - sizes**2 < _FITTED] = 0.0
+        sizes[1 - sizes**2 < FITTED] = 0.0
         rest = (left * sizes @ right)[None]
-        yield rows[at], rest, float(sizes.max()) ** 2, _gram(rest)
+        yield rows[at], rest, float(sizes.max()) ** 2, gram_of(rest)
 
 
-def _gram(Q: FloatArray) -> FloatArray:
+def gram_of(Q: FloatArray) -> FloatArray:
     """The smaller of Q Q′ and Q′Q."""
-    return Q @ Q.mT if _is_short(Q) else Q.mT @ Q
+    return Q @ Q.mT if is_short(Q) else Q.mT @ Q
 
 
 def _relative(variances: FloatArray) -> FloatArray:
     """Each cluster's variances over its greatest. Padding counts as 1."""
     shares = variances / variances.max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
-    return np.where(variances > 0, shares.clip(_LEAST_VARIANCE), 1.0)
+    return np.where(variances > 0, shares.clip(LEAST_VARIANCE), 1.0)
 
 
 def _light(
     Q: FloatArray, gram: FloatArray, theta: FloatArray | None, leverage: float, residuals: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Q′AQ, or A′Q for a short stack, to first order; and Q′(A - I) e, by a series in the powers of Q Q′."""
-    powers, first = range(int(math.log(_TOLERANCE) / math.log(max(leverage, _TOLERANCE)))), Q if _is_short(Q) else gram
+    powers, first = range(int(math.log(_TOLERANCE) / math.log(max(leverage, _TOLERANCE)))), Q if is_short(Q) else gram
     adjusted = first + gram @ first / 2
     if theta is None:  # A is (I - Q Q′)^(-1/2), which has the binomial series.
-        term = residuals if _is_short(Q) else Q.mT @ residuals
+        term = residuals if is_short(Q) else Q.mT @ residuals
         total = np.zeros_like(term)
         for power in powers:
             term = gram @ term * ((power + 0.5) / (power + 1))
             total += term
-        return adjusted, Q.mT @ total if _is_short(Q) else total
-    shifts, weights = _inverse_root_rule(theta, leverage)
+        return adjusted, Q.mT @ total if is_short(Q) else total
+    shifts, weights = inverse_root_rule(theta, leverage)
     W = theta**2 / (theta**2 + shifts)
     term, total = residuals, np.zeros_like(W)
     for _ in powers:  # Each (I - Q′WQ)⁻¹ is a geometric series.
-        term = gram @ (W * term) if _is_short(Q) else Q @ (Q.mT @ (W * term))
+        term = gram @ (W * term) if is_short(Q) else Q @ (Q.mT @ (W * term))
         total += term
     return adjusted, Q.mT @ ((total * W) @ weights[:, None] / theta)
 
@@ -230,16 +230,16 @@ def _heavy(
 ) -> tuple[FloatArray, FloatArray]:
     """The same two, exactly."""
     _, size, width = Q.shape
-    if theta is None and not _is_short(Q):  # Q′A is (I - Q′Q)^(-1/2) Q′.
+    if theta is None and not is_short(Q):  # Q′A is (I - Q′Q)^(-1/2) Q′.
         root = _inverse_root(np.eye(width) - gram, 1 - leverage)
         return root @ gram, (root - np.eye(width)) @ (Q.mT @ residuals)
     if theta is None or size <= 2 * width:  # Take the definition.
         theta = np.ones((1, 1, 1)) if theta is None else theta
         matrix = theta * (np.eye(size) - Q @ Q.mT) * theta.mT
         adjusted = theta * (_inverse_root(matrix, theta.min() ** 2 * (1 - leverage)) @ Q)
-        return adjusted if _is_short(Q) else adjusted.mT @ Q, (adjusted - Q).mT @ residuals
+        return adjusted if is_short(Q) else adjusted.mT @ Q, (adjusted - Q).mT @ residuals
     sides, total = np.concatenate([Q, residuals, Q / theta], axis=2), np.zeros((len(Q), width, width + 1))
-    for shift, weight in zip(*_inverse_root_rule(theta, leverage), strict=True):
+    for shift, weight in zip(*inverse_root_rule(theta, leverage), strict=True):
         # The left part holds Q′WQ and Q′We, and the right Q′WΘ⁻¹Q.
         left, right = np.split((Q * (theta**2 / (theta**2 + shift))).mT @ sides, [width + 1], axis=2)
         total += weight * right @ np.linalg.solve(np.eye(width) - left[..., :width], left)
@@ -252,7 +252,7 @@ def _inverse_root(matrices: FloatArray, least: float) -> FloatArray:
     return np.asarray(axes / np.sqrt(values.clip(least))[:, None] @ axes.mT)
 
 
-def _inverse_root_rule(theta: FloatArray, leverage: float) -> tuple[FloatArray, FloatArray]:
+def inverse_root_rule(theta: FloatArray, leverage: float) -> tuple[FloatArray, FloatArray]:
     """The shifts sₖ and weights wₖ that serve for every eigenvalue of Θ (I - Q Q′) Θ. These lie between `low` and 1.
 
     They are the midpoint rule for x^(-1/2) = (2 / π) ∫ dt / (x + t²), with t = √low sn(u) / cn(u) (Hale, Higham and

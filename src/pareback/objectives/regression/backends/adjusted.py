@@ -14,14 +14,18 @@ import numpy as np
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray, flipped
 from pareback.core.errors import InputError, counted, listing
-from pareback.core.protocol import BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
+from pareback.core.protocol import BEST, DROP, Cutoff, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
 from pareback.objectives.regression.backends.mixed.backend import MixedBackend
+from pareback.objectives.regression.backends.robust_moves import RobustMoves
 from pareback.objectives.regression.backends.sandwich import Sandwich, design_df
 from pareback.objectives.regression.backends.wald import diverging, wald_tests
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.fits import Backend, Fit, FixedFreedom, Freedom, Test
+
+#: Fewer candidates than this are fitted one by one, as that costs less than pricing them together.
+_FEW = 3
 
 
 def backend_of(design: Design) -> Backend:
@@ -39,7 +43,8 @@ class AdjustedBackend:
 
     def evaluator(self, units: Units, context: Context, criterion: str, test: Test) -> Evaluator:
         if test == "wald" or (criterion == "aic" and self._design.is_design_based):
-            return AdjustedEvaluator(self._design, self.fit, units, context, by_test=test is not None)
+            moves = RobustMoves(self._design, *self._parts[0], context.tick) if len(self._parts) == 1 else None
+            return AdjustedEvaluator(self._design, self.fit, moves, units, context, by_test=test is not None)
         # Errors play no part in this search.
         return self._parts[0][1].evaluator(units, context, criterion, test)
 
@@ -115,10 +120,16 @@ class _MeanFreedom(Freedom):
 
 class AdjustedEvaluator(Evaluator):
     def __init__(
-        self, design: Design, fit: Callable[[IntArray], Fit], units: Units, context: Context, by_test: bool
+        self,
+        design: Design,
+        fit: Callable[[IntArray], Fit],
+        moves: RobustMoves | None,
+        units: Units,
+        context: Context,
+        by_test: bool,
     ) -> None:
         self.design, self.context, self.by_test = design, context, by_test
-        self._fit, self._names = fit, units.names
+        self._fit, self._moves, self._names = fit, moves, units.names
         self._members = UnitColumns(units.of_feature[design.owner], len(units))
         kinds = ["sandwich"] * design.is_robust + ["pooled"] * (design.imputations > 1)
         self.name = f"{' and '.join(kinds)} covariances"
@@ -140,6 +151,17 @@ class AdjustedEvaluator(Evaluator):
             text = f"There are too few groups for the coefficients of {self._names[unit]}, so its test can find little."
             self.context.notify(f"{text} Merge rare levels, or `keep` the term.", serious=True)
         return tests.log_p
+
+    def unfitted(self, fit: Fit, columns: IntArray, direction: Direction, units: IntArray) -> FloatArray:
+        """What is known of each move without its fit: the AIC, or a lower bound on an add's log p-value; or NaN."""
+        known, single = np.full(len(units), np.nan), self._members.widths[units] == 1
+        if self._moves and np.count_nonzero(single) >= _FEW:
+            moved = self._members.table(units[single], 1)[:, 0]
+            if self.by_test:
+                known[single] = self._moves.least_log_p(fit, columns, moved)
+            else:
+                known[single] = self._moves.aic(fit, columns, direction, moved)
+        return known
 
     def is_too_large(self, fit: Fit) -> bool:
         return fit.residual_df < 1 or (self.by_test and self.design.is_survey and design_df(self.design, fit) < 1)
@@ -167,7 +189,7 @@ class AdjustedEvaluator(Evaluator):
 
 
 class AdjustedState(State):
-    """The test of a drop needs only the present fit. Any other move needs its own."""
+    """The test of a drop needs only the present fit. Any other move needs its own, unless `RobustMoves` prices it."""
 
     def __init__(self, evaluator: AdjustedEvaluator, mask: BoolArray) -> None:
         self._evaluator = evaluator
@@ -175,22 +197,34 @@ class AdjustedState(State):
 
     def scan(self, direction: Direction, units: IntArray, need: Need = BEST) -> Scan:
         evaluator, errors = self._evaluator, {}
-        losses, log_p, barred = np.full(len(units), np.nan), np.full(len(units), np.nan), np.zeros(len(units), bool)
+        losses, log_p = np.full((2, len(units)), np.nan)
         if evaluator.by_test and direction is DROP:
             evaluator.context.tick()
             if self.failure:
                 return Scan(losses, None, log_p, dict.fromkeys(range(len(units)), self.failure))
             return Scan(losses, None, evaluator.log_p(self.fit, self._columns, units))
-        for at, unit in enumerate(units.tolist()):
+        known = np.full(len(units), np.nan)
+        if not (self.failure or (evaluator.by_test and need.top >= len(units))):
+            known = evaluator.unfitted(self.fit, self._columns, direction, units)
+        status, cutoff = np.zeros(len(units), np.int8), Cutoff(Need(need.top), 1.0)
+        if evaluator.by_test:
+            pending = np.where(np.isnan(known), -np.inf, known).argsort(kind="stable")
+        else:
+            losses, pending = known, np.isnan(known).nonzero()[0]
+        for place, at in enumerate(pending.tolist()):
+            if known[at] > cutoff.limit:
+                rest = pending[place:]
+                log_p[rest], status[rest] = known[rest], Status.BOUND
+                break
             evaluator.context.tick()
-            other = self.after(direction, unit)
-            losses[at], barred[at] = other.loss, evaluator.is_too_large(other.fit)
+            other = self.after(direction, int(units[at]))
+            losses[at], status[at] = other.loss, Status.BARRED if evaluator.is_too_large(other.fit) else Status.EXACT
             if other.failure:
                 errors[at] = other.failure
             elif evaluator.by_test:
                 log_p[at] = evaluator.log_p(other.fit, other._columns, units[at : at + 1])[0]
-        status = barred * np.int8(Status.BARRED) if barred.any() else None
-        return Scan(losses, status, log_p if evaluator.by_test else None, errors)
+                cutoff.record([log_p[at]])
+        return Scan(losses, status if status.any() else None, log_p if evaluator.by_test else None, errors)
 
     def apply(self, direction: Direction, unit: int) -> None:
         self._stand_on(flipped(self._mask, unit))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.numerics.clusters import Leverages, stacks_of
 from pareback.numerics.linalg.threads import threads_for
+from pareback.numerics.sandwich_moves import Totals
 from pareback.objectives.regression.backends.wald import whitening
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.fits import Fit, FixedFreedom, Freedom, Scores
@@ -23,13 +25,37 @@ class Sandwich:
 
     def __init__(self, design: Design) -> None:
         self._design = design
+        #: Those of the groups, by the rows of a fit's scores, which a likelihood may have put in another order.
         self._stacks: list[IntArray] = []
+        self.is_cr2 = design.groups is not None and not design.is_survey
+
+    @cached_property
+    def terms(self) -> list[Totals]:
+        """The spread of the sampling units' influences, within strata (Binder 1983). Without groups, a row is a unit.
+
+        A stratum of n units, whose influences u sum to s, gives (Σ u u′ - s s′ / n) n / (n - 1). If a resample has left
+        it one unit, that gives u u′. Groups or weights that are no survey's give Σ u u′ alone.
+        """
+        design = self._design
+        strata = np.zeros(len(design.y), np.intp) if design.sampling_strata is None else design.sampling_strata
+        units = design.units_by_stratum if design.is_survey else np.ones(1)
+        over = np.divide(1.0, units - 1, out=np.zeros(len(units)), where=units > 1)[strata]
+        counts = 1.0 if design.counts is None or design.groups is not None else design.counts
+        # With one stratum, s is zero.
+        by_stratum = [Totals(strata, np.sqrt(over), -1)] if len(units) > 1 else []
+        return [Totals(design.groups, np.sqrt((1 + over) / counts)), *by_stratum]
+
+    def variances(self, predictor: FloatArray, weights: FloatArray) -> FloatArray:
+        """That of one observation of the target, in each row. A row's count is so many observations."""
+        design = self._design
+        eta = predictor if design.offset is None else predictor + design.offset
+        return design.family.link.slope(eta) ** 2 / weights * (1 if design.counts is None else design.counts)
 
     def applied(self, fit: Fit, scores: Scores) -> Fit:
         design = self._design
         with threads_for(scores.effects.size * len(scores.rows)):
             if design.groups is None or design.is_survey or not scores.effects.size:
-                covariance = _linearised(design, scores)
+                covariance = np.sum([_linearised(term, scores) for term in self.terms], axis=0)
                 freedom: Freedom = FixedFreedom(design_df(design, fit) if design.is_survey else np.inf)
             else:
                 covariance, freedom = self._cr2(design.groups[scores.rows], scores)
@@ -44,9 +70,7 @@ class Sandwich:
         self._stacks = self._stacks or stacks_of(groups)
         weights, variances = working.weights.clip(_LEAST_WEIGHT), None
         if design.family.observed(design) is not None:
-            # The variance of one observation of the target. A row's count is so many observations.
-            eta = working.predictor if design.offset is None else working.predictor + design.offset
-            variances = design.family.link.slope(eta) ** 2 / weights * (1 if design.counts is None else design.counts)
+            variances = self.variances(working.predictor, weights)
             variances = variances if np.ptp(variances) else None
         roots, equations = np.sqrt(weights), len(working.slopes)
         leverages = Leverages(working.columns * roots, (working.slopes / roots).T, variances, self._stacks)
@@ -85,30 +109,15 @@ def design_df(design: Design, fit: Fit) -> float:
     return design.survey_df + 1 - int(np.count_nonzero(~np.isnan(fit.coefficients)))
 
 
-def _totals(scores: FloatArray, codes: IntArray, length: int = 0) -> FloatArray:
+def _totals(scores: FloatArray, codes: IntArray) -> FloatArray:
     """The sums of the scores, (parameters, rows), by code."""
-    length = max(length, codes.max() + 1)
-    return np.array([np.bincount(codes, each, length) for each in scores], float).reshape(-1, length)
+    return np.array([np.bincount(codes, each) for each in scores], float).reshape(-1, codes.max() + 1)
 
 
-def _linearised(design: Design, scores: Scores) -> FloatArray:
-    """The spread of the sampling units' influences, within strata (Binder 1983). Without groups, a row is a unit.
-
-    A stratum of n units, whose influences u sum to s, gives (Σ u u′ - s s′ / n) n / (n - 1). If a resample has left it
-    one unit, that gives u u′. Weights that are no survey's give Σ u u′ alone, as in R's `coxph`.
-    """
-    rows, totals, counts = scores.rows, scores.scores, 1.0 if design.counts is None else design.counts[scores.rows]
-    strata = np.zeros(len(rows), np.intp) if design.sampling_strata is None else design.sampling_strata[rows]
-    if design.groups is not None:
-        totals, counts, by_row = _totals(totals, groups := design.groups[rows]), 1.0, strata
-        strata = np.zeros(totals.shape[1], np.intp)
-        strata[groups] = by_row
-    influences, units = scores.effects @ totals, design.units_by_stratum if design.is_survey else np.ones(1)
-    over = np.divide(1.0, units - 1, out=np.zeros(len(units)), where=units > 1)
-    # The influences of all the rows sum to zero.
-    sums = _totals(influences, strata, len(units)) if len(units) > 1 else np.zeros((len(influences), 1))
-    influences *= np.sqrt((1 + over[strata]) / counts)
-    return np.asarray(influences @ influences.T - sums * over @ sums.T)
+def _linearised(term: Totals, scores: Scores) -> FloatArray:
+    totals = scores.scores * term.scale[scores.rows]
+    influences = scores.effects @ (totals if term.codes is None else _totals(totals, term.codes[scores.rows]))
+    return np.asarray(term.sign * (influences @ influences.T))
 
 
 def _effective_rank(fit: Fit, design: Design, sandwich: FloatArray) -> float:

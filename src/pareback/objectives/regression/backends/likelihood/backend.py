@@ -35,6 +35,10 @@ class LikelihoodBackend:
         #: The predictor of the last `refit`.
         self._near: FloatArray | None = None
 
+    @property
+    def data(self) -> LikelihoodData:
+        return self._data
+
     def separates(self) -> bool:
         """Whether all the columns together separate completely. The next search may start from this fit."""
         with self._data.threads(len(self._data.design.owner)):
