@@ -21,6 +21,7 @@ from pareback.engine.resources import Resources
 from pareback.engine.run import Run
 from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.averaged_model import AveragedModel, Member, averaged_model
+from pareback.objectives.regression.backends.likelihood.backend import LikelihoodBackend
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.final_model import FinalFit
 from pareback.results.average import Average, RankedModel
@@ -113,11 +114,15 @@ def _fitted(problem: RegressionBase, run: Run, masks: list[BoolArray], resources
     fitted: list[_Fitted] = []
     penalty = cache(partial(problem.counts()[1].of, problem.criterion.name))
     resources.progress.read = lambda: ProgressReading(f"average, fitting {len(masks):,}", len(fitted) / len(masks))
-    for mask in masks:
+    backend, positions = problem.backend, [run.space.units.positions(mask) for mask in masks]
+    columns = [columns_of(problem.recipe.coding.owner, each) for each in positions]
+    fits = backend.fits(columns) if isinstance(backend, LikelihoodBackend) else map(backend.fit, columns)
+    for at, fit in enumerate(fits):
         run.budget.tick()
-        if (fit := (final := _fit(problem, run.space.units.positions(mask))).fit).converged:
+        if fit.converged:
             score = fit.minus_2_log_l + penalty(fit.rank).item()
-            fitted.append(_Fitted(mask, score, fit.rank, Member.of(final)))
+            member = Member.of(problem._final_fit(fit, positions[at], columns[at]))
+            fitted.append(_Fitted(masks[at], score, fit.rank, member))
     if not fitted:
         raise InputError("None of the best models converged. Look for extreme values.")
     return fitted

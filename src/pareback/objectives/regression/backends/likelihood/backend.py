@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from typing import Self
@@ -18,7 +18,7 @@ from pareback.engine.context import Context
 from pareback.numerics.glm.neighbourhood import Fitted
 from pareback.numerics.glm.newton import Solution
 from pareback.numerics.glm.span import Span
-from pareback.objectives.regression.backends.likelihood.parts import losses_of_parts
+from pareback.objectives.regression.backends.likelihood.parts import can_fit_parts, losses_of_parts, predictors_of_parts
 from pareback.objectives.regression.backends.likelihood.scan import LikelihoodScan, LikelihoodScoring, NotConverged
 from pareback.objectives.regression.backends.likelihood.submodel import PRECISE, LikelihoodData, Submodel
 from pareback.objectives.regression.design import Design
@@ -57,6 +57,15 @@ class LikelihoodBackend:
     def fit(self, columns: IntArray) -> Fit:
         with self._data.threads(len(columns)):
             return self._fit(columns, *self._fitted(columns))
+
+    def fits(self, subsets: Sequence[IntArray]) -> Iterator[Fit]:
+        """`fit` of each. They descend together from the model on all their columns, so each needs just one Hessian."""
+        data, union = self._data, np.unique(np.concatenate(subsets))
+        with data.threads(len(union)):
+            whole = Submodel(data, union[data.columns.varies[union]])
+            starts = predictors_of_parts(whole, subsets) if can_fit_parts(data, whole) else [None] * len(subsets)
+            for columns, near in zip(subsets, starts, strict=True):
+                yield self._fit(columns, *self._fitted(columns, near))
 
     def coefficients(self, columns: IntArray, state: State | None) -> FloatArray:
         if not isinstance(state, LikelihoodState):
@@ -208,9 +217,8 @@ class LikelihoodState(State):
 
     def parts(self) -> Callable[[BoolArray, float], FloatArray] | None:
         model, scoring = self._model, self._scoring
-        is_regular = len(model.span.kept) == len(model.span.columns) and scoring.members.widths[self._mask].all()
-        is_near = model.solution.converged and not (model.solution.separated or scoring.data.highest_maximum)
-        return partial(losses_of_parts, scoring, model) if is_regular and is_near else None
+        is_regular = can_fit_parts(scoring.data, model) and scoring.members.widths[self._mask].all()
+        return partial(losses_of_parts, scoring, model) if is_regular else None
 
     def estimates(self) -> FloatArray:
         """A row for each equation: any intercept, and a slope for each column of the design, NaN if it has none."""
