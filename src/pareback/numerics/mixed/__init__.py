@@ -1,7 +1,8 @@
 """Mixed models, whose linear predictor is Xβ + Zb with normal random effects b.
 
 The notation is that of Bates, Mächler, Bolker and Walker (2015, Journal of Statistical Software 67). The effects have
-the covariance ΛΛ, relative to any residual variance, and W holds the rows' weights. The parts compose in this order.
+the covariance ΛΛ, relative to any residual variance. Here Λ is symmetric, where lme4's is triangular. W holds the
+rows' weights. The parts compose in this order.
 
 1. A `structure` numbers the effects so that ZᵀWZ is cheap to factor, and turns free parameters into Λ.
 2. A `factor` of I + ΛZᵀWZΛ gives its log determinant with the gradient, and solves for the effects.

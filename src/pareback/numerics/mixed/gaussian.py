@@ -73,6 +73,7 @@ class GaussianDeviance(Deviance[GaussianPoint]):
         self.structure, self._products, self.tolerance = data.structure, data.products, SETTLED * data.n
         count, columns = data.structure.n_leading, np.append(columns, -1)
         parts = [each[:, columns] for each in (data.within, data.means, data.sums, data.within_sums)]
+        # `change` takes the columns and the target to the basis and the target.
         change = np.eye(len(columns))
         change[:-1, :-1] = mixing
         # The target is replaced by its least-squares residual, so that a close fit does not cancel.

@@ -45,12 +45,18 @@ class LaplaceDeviance(Deviance[LaplacePoint]):
         self.tolerance = 2 * likelihood.tolerance(len(likelihood.y))
 
     def evaluate(self, x: FloatArray, near: LaplacePoint | None) -> LaplacePoint:
-        """The log determinant depends on the mode, through W. One more solve carries that back to β and Λ."""
+        """The log determinant depends on the mode, through W. One more solve carries that back to β and Λ.
+
+        Its derivative by a row's predictor is `by_eta`: the conditional variance of the row's effects, times the slope
+        of its weight. The mode moves against any change of Xβ or Λ, and solving for Zᵀ`by_eta` allows for that.
+        """
         structure, likelihood = self.structure, self._likelihood
         (root, pull_back), coefficients = structure.root(x[: structure.d]), x[structure.d :]
         fixed, scales = coefficients @ self._basis, np.abs(root.diagonal())[structure.column]
+        # The mode is sought as c, where b = ΛΛc and u = Λc. It starts at a neighbour's u.
         c = np.zeros(structure.size) if near is None else near.spherical / np.maximum(scales, 1e-8)
         c, value, eta, slopes, weights, factor = self._mode(root, fixed, c, scales**2)
+        # With a canonical link, the expected information is the curvature, which is factored already.
         information = likelihood.information(eta[None])
         expected = factor if information is None else Factor(Products(structure, information.by_row()), root)
         by_eta = expected.leverages() * likelihood.information_slope(eta[None])
@@ -74,6 +80,7 @@ class LaplaceDeviance(Deviance[LaplacePoint]):
             eta = fixed + structure.Z @ (b := variances * c)
             half, slopes, curvature = likelihood.expand(eta[None, None])
             if not (value := 2 * half + float(b @ c)) <= best and not reach < _SHORT_STEP:
+                # The last step overshot, so go back half of it.
                 step, reach = step / 2, reach / 2
                 c = c - step
                 continue
@@ -114,6 +121,7 @@ class LaplaceDeviance(Deviance[LaplacePoint]):
         """`root.T @ root` is β's part of the whole inverse Hessian, so it allows for the variances' error."""
         d, count = self.structure.d, len(point.x)
         ahead, behind = (np.array([each.gradient for each in self.around(point, count, sign)]) for sign in (1, -1))
+        # Central differences over two steps, made symmetric. The information is half the deviance's Hessian.
         information = (ahead - behind + (ahead - behind).T) / (8 * DIFFERENCE)
         across = information[d:, :d]
         left = information[d:, d:] - across @ np.linalg.pinv(information[:d, :d], rtol=1e-8, hermitian=True) @ across.T

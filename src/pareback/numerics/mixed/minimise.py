@@ -1,6 +1,7 @@
 """Minimise a deviance by BFGS from a measured Hessian (Nocedal and Wright, "Numerical Optimization", 6.1).
 
 Gradients are exact, and the Hessian comes from their differences. It is measured again wherever the updates go astray.
+`glm.newton` cannot serve here: it needs a likelihood of one linear predictor, whose curvature is known row by row.
 """
 
 from __future__ import annotations
@@ -116,6 +117,7 @@ def lowest_minimum(deviance: Deviance[P], near: Minimum[P] | None, precise: bool
     if np.abs(structure.axes(best.point.x[:count])[0]).min() < _BOUNDARY:
         found.append(descend(structure.cold(_WIDE), best) or best)
     best = _first_lowest(found, deviance.tolerance)
+    # Each direction that has a variance is tried without it, unless the deviance is plainly higher there.
     values, axes = structure.axes(best.point.x[:count])
     for at in np.flatnonzero(np.abs(values) >= _BOUNDARY):
         parameters = structure.from_axes(np.where(np.arange(len(values)) == at, _BOUNDARY / 10, values), axes)
@@ -139,6 +141,7 @@ def _first_lowest(found: list[Minimum[P]], tolerance: float) -> Minimum[P]:
 
 @np.errstate(all="ignore")
 def _descend(deviance: Deviance[P], point: P, known: FloatArray | None, precise: bool) -> Minimum[P] | None:
+    """Go down to the nearest minimum. A `known` Hessian counts as updated, so a failed step measures it afresh."""
     count, tolerance = deviance.structure.n_parameters, deviance.tolerance
     hessian, updates, polished = _positive(deviance, point, known), int(known is not None), 0
     for _ in range(_MOST_ITERATIONS):
@@ -154,6 +157,7 @@ def _descend(deviance: Deviance[P], point: P, known: FloatArray | None, precise:
             return Minimum(point, hessian, point.value) if gain <= _STALLED else None
         step, rise = (moved or point).x - point.x, (moved or point).gradient - point.gradient
         point, expected = moved or point, hessian @ step
+        # The BFGS update is trusted only if the step met a fair part of the curvature that was expected.
         if step @ rise > 0.05 * (step @ expected) > 0 and updates < _UPDATES + count:
             hessian = hessian + np.outer(rise, rise / (step @ rise)) - np.outer(expected, expected / (step @ expected))
             updates += 1

@@ -50,5 +50,6 @@ class Satterthwaite:
         rows = contrasts.reshape(-1, contrasts.shape[2])
         gradients = np.vecdot(rows @ self._slopes, rows) / np.square(rows @ self._root.T).sum(axis=1)
         each = 1 / (np.square(gradients).sum(axis=0) + 1 / self._residual_df).reshape(contrasts.shape[:2])
+        # A squared t has the mean ν / (ν - 2), which is infinite up to ν = 2. Equal ν need no matching.
         matched = np.where(each.min(axis=1) <= 2, 2.0, 2 + 1 / np.mean(1 / (each - 2), axis=1))
         return np.where(~(np.ptp(each, axis=1) > 1e-6), each.mean(axis=1), matched)

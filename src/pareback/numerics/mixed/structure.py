@@ -36,9 +36,8 @@ class Structure:
     def __init__(
         self, levels: IntArray, columns: FloatArray, grouping: IntArray, term: IntArray, weights: FloatArray
     ) -> None:
-        #: For each grouping, the codes that occur.
-        self.codes, found = zip(*(np.unique(each, return_inverse=True) for each in levels.T), strict=True)
-        self.d, self.term, counts = len(term), term, np.array([len(each) for each in self.codes])
+        codes, found = zip(*(np.unique(each, return_inverse=True) for each in levels.T), strict=True)
+        self.d, self.term, counts = len(term), term, np.array([len(each) for each in codes])
         #: Each term's columns are made orthonormal. This turns their effects into those of the columns as given.
         self.to_original = _whitening(columns, term, weights / weights.sum())
         self.values = columns @ self.to_original

@@ -29,6 +29,9 @@ _UNDETERMINED = 1e5
 #: How many copies of the dense blocks a search may hold at once.
 _COPIES = 24
 
+#: A model's fits, by whether each is REML's.
+Fits = dict[bool, Minimum[Any]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class MixedFit(Fit):
@@ -183,7 +186,3 @@ class MixedSubmodel:
             singular=tuple(np.unique(structure.term[eigenvalues == 0]).tolist()),
             effects=tuple(effects[each] for each in structure.effects),
         )
-
-
-#: A model's fits, by whether each is REML's.
-Fits = dict[bool, Minimum[Any]]
