@@ -74,7 +74,8 @@ def assess(
         test: Later or outside rows, to score the final model on in place of any folds: a table or a file for a
             `Regression`, and `(X, y)` or `(X, y, sample_weight)` for a `CrossValidated`. If its fit has an offset,
             that of these rows comes fourth.
-        test_groups: A label for each row of `test`, if those rows come in groups that no column of theirs names.
+        test_groups: The groups of the rows of `test`, unless they have the fitted rows' column: a label for each row,
+            or for a `Regression` the name of another column.
         metrics: The names to report in `Assessment.metrics`. By default, all that suit the model.
         horizon: For Cox, the time at which to compare predicted and observed risks. By default it is the median time
             of the events, rounded down.
@@ -129,7 +130,9 @@ def assess_selection(selection: Selection, result: Result, request: Request) -> 
         horizon, predictions = read_horizon(horizon, [selection.sample, sample]), problem.predictor(positions)(sample)
         answer = {"selected": positions.tolist(), "finished": result.finished}
         if "failure" in (outcome := answer | _score(problem, predictions, sample, by_fold, horizon)):
-            raise InputError(f"{metric.name} is undefined on the rows of `test`, as on one class. Give more rows.")
+            raise InputError(
+                f"{metric.name} is undefined on the rows of `test`: it needs outcomes that differ. Give more rows."
+            )
         outcomes, common = selection.sift(result, [outcome])
         used = sample.used
         assert used is not None

@@ -1,5 +1,6 @@
 """The numbers of a regression, row by row. They mean the same in every family."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pareback.core.arrays import FloatArray, IntArray
+from pareback.data.column import is_nested
 
 #: Any other field is hashed only if it is set, so that a new one does not disown old checkpoints.
 _ALWAYS_HASHED = ("X", "y", "weights", "counts", "offset", "event", "strata")
@@ -202,3 +204,9 @@ def columns_of(owner: IntArray, positions: IntArray) -> IntArray:
     chosen = np.zeros(owner[-1] + 1, dtype=bool)
     chosen[positions] = True
     return chosen[owner].nonzero()[0]
+
+
+def constant_within(groups: IntArray, columns: Iterable[FloatArray], owner: IntArray) -> list[int]:
+    """The positions of the features whose columns vary within none of some groups. `owner` is each column's feature."""
+    varying = [at for at, column in zip(owner.tolist(), columns, strict=True) if not is_nested(groups, column)]
+    return sorted(set(owner.tolist()).difference(varying))

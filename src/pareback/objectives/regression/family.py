@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pareback.core.arrays import Feature, FloatArray, IntArray
-from pareback.core.errors import InputError, listing
+from pareback.core.errors import InputError, Notice, listing
 from pareback.data.column import Column, Kind
 from pareback.engine.problem import Criterion
 from pareback.numerics.glm.likelihoods import Likelihood
@@ -114,6 +114,10 @@ class Family(ABC):
 
     def check(self, design: DesignArrays) -> None:  # noqa: B027
         """Refuse roles that it cannot fit together."""
+
+    def cautions(self, design: DesignArrays, features: Sequence[Feature]) -> list[Notice]:
+        """What to say of rows or features that its likelihood cannot use."""
+        return []
 
     def can_group(self, design: DesignArrays, groups: IntArray) -> bool:
         """Whether an ID with these codes may be taken for `groups`, unasked."""

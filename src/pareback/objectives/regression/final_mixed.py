@@ -73,6 +73,13 @@ class FinalMixedFit(FinalFit):
                 "That is the best estimate, but the rows may support only a simpler random term."
             )
             notices.append(Notice(text))
+        fixed = self.recipe.coding.schemas
+        if bare := [name for term, _ in terms for name in term.slopes.schemas if name not in fixed]:
+            text = (
+                f"The model has a random slope but no fixed term for {listing(dict.fromkeys(bare))}, so the groups' "
+                "slopes are taken to average 0. To estimate that average, name it among the terms and in `keep`."
+            )
+            notices.append(Notice(text))
         wide = [term.notation for term, own in terms if variances[own[0]] > _WIDE**2]
         if wide and not self.design.family.dispersed:
             text = (
@@ -85,6 +92,7 @@ class FinalMixedFit(FinalFit):
     def overdispersion(self) -> str | None:
         if not (advice := super().overdispersion()):
             return None
+        # The family's own remedies, after "Use", are not open to a mixed model.
         return advice.partition(" Use ")[0] + " Number the rows in a column, and give it a random intercept too."
 
     def shrunk(self) -> shrinkage.Series:

@@ -8,7 +8,6 @@ import ast
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, pairwise
@@ -23,6 +22,7 @@ from pareback.core.names import name_key
 from pareback.data.column import label_of
 from pareback.data.options import as_tuple
 from pareback.data.table import Table
+from pareback.objectives.regression.formula.pieces import TOKEN, name_of, pieces_of, sides_of
 from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Coding, Specification, Term, Variable
 from pareback.objectives.regression.formula.transforms import Transform
@@ -31,11 +31,6 @@ from pareback.objectives.regression.specification import Roles
 #: The most products of terms that expanding a formula may take.
 MAX_EXPANSION = 250_000
 
-_STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-_TOKEN = re.compile(
-    rf"`(?P<ticked>[^`]*)`|Q\(\s*(?P<quoted>{_STRING})\s*\)|{_STRING}|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-    r"|(?P<function>[\w.]*\w)\s*\(|[\w.]+\s*=(?!=)|(?P<name>[\w.]*\w\.*)|\S"
-)
 _CONSTANTS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "None": None, "pi": math.pi, "np.pi": math.pi}
 _CONTRASTS = ("Sum", "Helmert", "Poly", "Diff", "contr.sum", "contr.helmert", "contr.poly")
 _CATEGORY_CALLS = ("C", "factor", "as_factor", "relevel")
@@ -58,24 +53,20 @@ def names_by_use(text: str) -> tuple[list[str], list[str]]:
     """The names that stand alone in a call such as `C()`, or as a grouping; and those that are used otherwise."""
     found: dict[str, list[str]] = {"label": [], "removed": [], "other": []}
     with suppress(SyntaxError, InputError):  # `read_formula` explains these
-        for (sign, _), (piece, _) in pairwise([("", False), *_pieces(text)]):
-            if sides := _sides(piece):
-                piece = sides[0] + "".join(f" + C({each})" for each, is_operand in _pieces(sides[2]) if is_operand)
-            tokens = [token for token in _TOKEN.finditer(piece) if not re.fullmatch(r"x\s*=", token[0])]
+        for (sign, _), (piece, _) in pairwise([("", False), *pieces_of(text)]):
+            if sides := sides_of(piece):
+                piece = sides[0] + "".join(f" + C({each})" for each, is_operand in pieces_of(sides[2]) if is_operand)
+            tokens = [token for token in TOKEN.finditer(piece) if not re.fullmatch(r"x\s*=", token[0])]
             for at, token in enumerate(tokens):
                 call = (tokens[at - 1]["function"] or "").replace(".", "_") if at else ""
                 is_next_stratum = piece.startswith("strata") and piece.count("(") == 1 and tokens[at - 1][0] == ","
                 is_held = call in (*_CATEGORY_CALLS, "strata") or is_next_stratum
-                if name := "." if token[0] == "." else _name_of(token):
+                if name := "." if token[0] == "." else name_of(token):
                     use = "label" if is_held and tokens[at + 1][0] in ",)" else "other"
                     found["removed" if sign == "-" else use].append(name)
     removed = set(map(name_key, found["removed"]))
     in_dot = [name for name in found["label"] if "." in found["other"] and name_key(name) not in removed]
     return found["label"], found["other"] + in_dot
-
-
-def _name_of(token: re.Match[str]) -> str | None:
-    return str(ast.literal_eval(token["quoted"])) if token["quoted"] else token["ticked"] or token["name"]
 
 
 class _Reader:
@@ -94,12 +85,12 @@ class _Reader:
         self._failures: list[Variable] = []
 
     def read(self, text: str, exclude: Any) -> Specification:
-        pieces = list(_pieces(text))
+        pieces = list(pieces_of(text))
         if [piece for piece, _ in pieces].count("~") != 1 or pieces[0][0] == "~" or pieces[1][0] != "~":
             raise InputError("A formula has one target, then ~, then the terms: 'y ~ a + b', or '`my y` ~ .'.")
         for at in reversed([at for at in range(3, len(pieces)) if pieces[at - 1][0] == "-" and "." in dict(pieces)]):
             # To subtract a name that several columns share is to exclude them all.
-            name = (token := _TOKEN.fullmatch(pieces[at][0])) and _name_of(token)
+            name = (token := TOKEN.fullmatch(pieces[at][0])) and name_of(token)
             if name and len(self._table.find_all([name], "column")) > 1:
                 exclude, pieces = (*as_tuple(exclude), name), pieces[: at - 1] + pieces[at + 1 :]
         self._read_left(pieces[0][0])
@@ -135,7 +126,7 @@ class _Reader:
             self._roles.add(role, self._variable(part))
 
     def _symbol(self, piece: str) -> str:
-        if sides := _sides(piece):
+        if sides := sides_of(piece):
             self._read_random(piece, *sides)
         elif (role := _called(tree := self._tree(piece))) in _ROLE_CALLS:
             for part in _arguments(tree):
@@ -164,7 +155,7 @@ class _Reader:
 
     def _side(self, text: str, whole: str) -> tuple[list[tuple[str, ...]], list[str]]:
         """The terms on one side of a bar, and its symbols in order."""
-        symbols = [self._symbol(piece) if is_operand else piece for piece, is_operand in _pieces(text)]
+        symbols = [self._symbol(piece) if is_operand else piece for piece, is_operand in pieces_of(text)]
         if not symbols or self._specials.intersection(symbols) or {".", "~"}.intersection(symbols):
             raise InputError(f"Each side of the bar in {whole} must name columns, as in (1 + time | id).")
         return _expand(" ".join(symbols), []), list(dict.fromkeys(symbols))
@@ -183,13 +174,13 @@ class _Reader:
         return symbol
 
     def _tree(self, piece: str) -> ast.expr:
-        return ast.parse(_TOKEN.sub(self._as_python, piece), mode="eval").body
+        return ast.parse(TOKEN.sub(self._as_python, piece), mode="eval").body
 
     def _as_python(self, token: re.Match[str]) -> str:
         """One token in Python's syntax, with a stand-in for a column's name."""
         if token["function"]:
             return re.sub(r"^(np|numpy)\.", "", token["function"]).replace(".", "_") + "("
-        name = _name_of(token)
+        name = name_of(token)
         if name is None:
             return {"^": "**", "{": "I(", "}": ")"}.get(token[0], token[0])
         if token["name"] in _CONSTANTS and name not in self._table.names:
@@ -253,48 +244,6 @@ class _Reader:
             raise InputError(f"{listing(twice)} is both a column and a term made of others. Rename the column.")
         hierarchy = [(place[term], place[part]) for term in terms for part in _parts(term, place)]
         return Specification(Coding(tuple(features), coded), left_out, hierarchy)
-
-
-def _pieces(text: str) -> Iterator[tuple[str, bool]]:
-    """The formula's operators, and its operands (marked True): names, whole calls and whole random terms."""
-    depth, start, bars = 0, 0, _bars(text)
-    for token in _TOKEN.finditer(text):
-        if token["function"] or token[0] == "{" or (depth and token[0] == "(") or token.start() in bars:
-            start, depth = start if depth else token.start(), depth + 1
-        elif depth:
-            depth -= token[0] in (")", "}")
-            if not depth:
-                yield re.sub(r"\s*\n\s*", " ", text[start : token.end()]), True
-        elif token.lastgroup or re.fullmatch(r"[-+*/:^~().]|\d+", token[0]):
-            yield token[0], bool(token.lastgroup)
-        elif token[0] == "|":
-            raise InputError("A random term has one bar, and brackets around it: 'y ~ a + (1 | id)'.")
-        else:
-            raise SyntaxError(f"{token[0]!r} at character {token.start() + 1} is no operator")
-    if depth:
-        raise SyntaxError(f"{text[start:]!r} lacks a closing bracket")
-
-
-def _bars(text: str) -> dict[int, int]:
-    """Where each random term's bracket opens, and where its bar is. A bar inside a call means "or"."""
-    bars: dict[int, int] = {}
-    opened: list[re.Match[str]] = []
-    for token in _TOKEN.finditer(text) if "|" in text else ():
-        if token["function"] or token[0] in "({":
-            opened.append(token)
-        elif opened and token[0] in ")}":
-            opened.pop()
-        elif opened and token[0] == "|" and all(each[0] == "(" for each in opened):
-            bars.setdefault(opened[-1].start(), token.start())
-    return bars
-
-
-def _sides(piece: str) -> tuple[str, str, str] | None:
-    """For a random term: what is before its bar, the bar, and what is after it."""
-    if (at := _bars(piece).get(0)) is None:
-        return None
-    bar = "||" if piece.startswith("||", at) else "|"
-    return piece[1:at], bar, piece[at + len(bar) : -1]
 
 
 def _expand(right: str, others: list[str]) -> list[tuple[str, ...]]:

@@ -74,6 +74,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     leaks = leak_notices(coding.features, design.X, design.owner, factors, design.family.outcomes(design))
     levels = {coding.features[position]: codes for position, codes in factors.items()}
     cautions = [*evidence.error_notices(design, levels, ids.name if ids else None), *on_weights, *on_random]
+    cautions += design.family.cautions(design, coding.features)
     if isinstance(given.signs, str) and len(conditions.signs) < len(coding.features):
         free = listing(name for at, name in enumerate(coding.features) if at not in conditions.signs)
         cautions.append(Notice(f"`signs` does not apply to a term with several coefficients: {free}."))

@@ -27,8 +27,9 @@ from pareback.objectives.regression.fits import Backend, Baseline
 from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.formula.terms import Variable
 from pareback.objectives.regression.imputations import check_aligned
+from pareback.objectives.regression.outside import read_sample
 from pareback.objectives.regression.random_effects import outermost, redrawn
-from pareback.objectives.regression.samples import DesignSample, read_sample
+from pareback.objectives.regression.samples import DesignSample
 
 #: The searches that can go by p-values.
 _BY_TESTS = ("backward", "forward", "stepwise")
@@ -168,9 +169,8 @@ class RegressionProblem(RegressionBase, RowProblem):
 
     def outside(self, test: Any, groups: Any = None) -> DesignSample:
         names = self.recipe.roles.get("groups", (self.repeating_id.name,) if self.repeating_id else ())
-        if self.design.random:
-            names = tuple(variable.label for variable in self._outermost[0].variables)
-        return read_sample(test, self.recipe, self.roles, names, groups)
+        grouping = self._outermost[0].variables if self.design.random else tuple(map(Variable.of, names))
+        return read_sample(test, self.recipe, self.roles, grouping, groups)
 
     def predictor(self, positions: IntArray, state: State | None = None) -> Callable[[DesignSample], Predictions]:
         design, centre = self.design, 0.0

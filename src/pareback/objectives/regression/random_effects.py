@@ -1,6 +1,6 @@
 """Random terms as part of a design: what is refused, their arrays, and how a resample treats their groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -11,7 +11,7 @@ from pareback.core.errors import InputError, Notice, counted, listing
 from pareback.data.column import is_nested
 from pareback.data.table import RowGroups, Table
 from pareback.numerics.linalg.dense import triangle
-from pareback.objectives.regression.arrays import RandomEffects
+from pareback.objectives.regression.arrays import RandomEffects, constant_within
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.formula.random_terms import RandomTerm
 from pareback.objectives.regression.specification import Roles
@@ -27,6 +27,8 @@ _OTHER_ROLES = {
 }
 #: With fewer groups, a variance is little more than a guess.
 _FEW_GROUPS = 5
+#: The most effects in one term. Each Hessian takes an evaluation for each of their 210 variances and covariances.
+_MOST_EFFECTS = 20
 #: A slope adds nothing to its term if the other columns leave less than this share of its length.
 _ALIASED = 1e-7
 
@@ -43,6 +45,7 @@ def with_random_effects(
     _check_model(design, terms, roles)
     beside = {each.name: each if used is None else each.take(used) for each in roles.columns["random"]}
     levels: dict[str, IntArray] = {}
+    notices: list[Notice] = []
     learned, columns = [], []
     for given in terms:
         groups = [each.column(table) if each.sources else beside[each.label] for each in given.variables]
@@ -51,10 +54,15 @@ def with_random_effects(
         columns.append(term.columns(table))
         levels.setdefault(term.grouping, codes)
         _check_term(design, term, columns[-1], codes)
+        notices += _term_cautions(design, term, columns[-1], codes)
     widths = [each.shape[1] for each in columns]
     owners = np.repeat([[list(levels).index(term.grouping), at] for at, term in enumerate(learned)], widths, axis=0)
     random = RandomEffects(np.column_stack(list(levels.values())), np.hstack(columns), *owners.T)
-    return replace(design, random=random), tuple(learned), _cautions(levels, ids)
+    for at, name in enumerate(levels):
+        if _aliased(random.columns[:, random.grouping == at]).any():
+            text = f"The random terms of {name} repeat an effect, so its variance is split between them arbitrarily."
+            notices.append(Notice(f"{text} Write each effect once; (t | id) has an intercept, and (0 + t | id) none."))
+    return replace(design, random=random), tuple(learned), _grouping_cautions(levels, ids) + notices
 
 
 def outermost(levels: IntArray) -> int:
@@ -95,6 +103,11 @@ def _check_term(design: Design, term: RandomTerm, columns: FloatArray, codes: In
         raise InputError(
             f"The grouping {term.grouping!r} has one level in the rows used, so it has no variance. Leave it out."
         )
+    if width > _MOST_EFFECTS:
+        raise InputError(
+            f"{term.notation} has {width:,} correlated effects, and the limit is {_MOST_EFFECTS}. For a category k of "
+            f"many levels, write (1 | {term.grouping}) + (1 | {term.grouping}:k), which gives them all one variance."
+        )
     if design.family.dispersed and count * width >= design.n:
         fault, remedy = f"{term.notation} has {count * width:,} effects for {design.n:,} rows", "Leave out a slope."
         if count == design.n:
@@ -105,16 +118,35 @@ def _check_term(design: Design, term: RandomTerm, columns: FloatArray, codes: In
             f"The target is constant within each level of {term.grouping!r}, so no residual variance is left. Keep one "
             "row of each level, and leave the grouping out."
         )
-    lengths = np.linalg.norm(columns, axis=0)
-    left = np.abs(triangle(columns).diagonal())
-    if (aliased := left <= _ALIASED * lengths[: len(left)]).any():
+    if (aliased := _aliased(columns)).any():
         raise InputError(
             f"In {term.notation}, {term.names()[aliased.argmax()]} is constant or a combination of the columns before "
             "it, so it has no variance of its own. Leave it out."
         )
 
 
-def _cautions(levels: dict[str, IntArray], ids: RowGroups | None) -> list[Notice]:
+def _aliased(columns: FloatArray) -> BoolArray:
+    """Whether each column is a combination of those before it."""
+    left = np.abs(triangle(columns).diagonal())
+    return np.asarray(left <= _ALIASED * np.linalg.norm(columns, axis=0)[: len(left)])
+
+
+def _term_cautions(design: Design, term: RandomTerm, columns: FloatArray, codes: IntArray) -> Iterator[Notice]:
+    if constant := constant_within(codes, columns.T[int(term.intercept) :], term.slopes.owner):
+        yield Notice(
+            f"In {term.notation}, no group has two values of {listing(term.slopes.features[at] for at in constant)}, "
+            "so none has a slope of its own. The term only lets the groups' variance depend on that."
+        )
+    is_binary = design.n_classes == 2 and (design.trials is None or design.trials.max() == 1)
+    if is_binary and len(term.labels[0]) == design.n:
+        yield Notice(
+            f"The grouping {term.grouping!r} has a level for each row, and one outcome of two says nothing of a "
+            "variance. Leave it out.",
+            serious=True,
+        )
+
+
+def _grouping_cautions(levels: dict[str, IntArray], ids: RowGroups | None) -> list[Notice]:
     notices = []
     if ids and not any(is_nested(each, ids.codes) and is_nested(ids.codes, each) for each in levels.values()):
         text = f"Rows also share values of {ids.name}. If those belong together, give it a random intercept too."

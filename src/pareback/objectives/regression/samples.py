@@ -4,33 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
-from pareback.core.errors import InputError
+from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.data.column import combinations, is_nested
-from pareback.data.loading import is_list_of_tables, load_stacked
-from pareback.data.table import Table
-from pareback.engine.problem import FollowUp, Predictions, RowLayout, Sample
+from pareback.engine.problem import FollowUp, Predictions, Sample
 from pareback.numerics.glm.newton import fit_level, fit_line
 from pareback.numerics.metrics.validation import CALIBRATION, IN_THE_LARGE, LINE, ordered_in_the_large
 from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.family import Family, Fitting, linear_predictor
 from pareback.objectives.regression.fits import Baseline, Fit, survival
-from pareback.objectives.regression.formula.terms import Variable
-from pareback.objectives.regression.imputations import arranged
-from pareback.objectives.regression.recipe import Recipe
-from pareback.objectives.regression.rows import screen_rows
-from pareback.objectives.regression.specification import Roles, column_beside
 
-#: Test rows in this many of a Cox model's strata are drawn by whole strata, as matched sets are.
-_MANY_STRATA = 50
 #: Gives the baseline hazard of each stratum that a model was fitted to, by its code.
 Baselines = Callable[[], dict[int, Baseline]]
 
@@ -181,75 +169,3 @@ def _fit(design: Design, width: int) -> Fit | None:
     fit = backend_of(replace(design, owner=np.arange(1), groups=None, random=None)).fit(np.arange(width))
     exists = fit.converged and not fit.separated and np.isfinite(fit.coefficients).all()
     return fit if exists else None
-
-
-def read_sample(
-    data: Any, recipe: Recipe, variables: dict[str, list[Variable] | None], groups: Sequence[Feature], labels: Any
-) -> DesignSample:
-    """Another table, or `(X, y)`, read as the fitted one was. `variables` is None for a role that was an array.
-
-    `groups` names the columns that group the fitted rows. `labels` takes their place, with a label for each row.
-    """
-    data, target = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
-    data, numbers = load_stacked(data) if is_list_of_tables(data) else (data, None)
-    table, coding = recipe.read(data, [each for some in variables.values() for each in some or ()]), recipe.coding
-    roles = Roles(table)
-    if labels is not None:
-        roles.give("groups", column_beside(table, "`test_groups`", labels))
-    roles.give("target", target)
-    roles.give("imputation", numbers)
-    for role, some in variables.items():
-        # The test rows may be complete, though the fitted ones were imputed.
-        if role in roles.columns or (role == "imputation" and not (some and some[0].sources[0] in table.names)):
-            continue
-        if some is None:
-            remedy = "Give test=(X, y)." if role == "target" else "Make it a column of both tables."
-            raise InputError(f"`{role}` was given as an array, so the test rows lack it. {remedy}")
-        for variable in some:
-            for name in variable.sources:
-                table.find(name, f"column for the test rows' {role.replace('_', ' ')},")
-            roles.add(role, variable)
-    roles = arranged(roles)
-    table, copies = roles.table, roles.imputations
-    used = screen_rows(table, coding, table.matrix(coding.plain), roles, "indicator").used
-    for variable in coding.variables:
-        column = variable.column(table)
-        known = column.codes_in(variable.levels) >= 0 if variable.levels else ~np.isnan(column.values)
-        used = used & known.reshape(len(used), -1).all(axis=1)
-    used = used & ~table.incomplete(table.matrix(coding.plain), coding.plain)
-    used = used.reshape(-1, copies).all(axis=1).repeat(copies)
-    if not used.any():
-        raise InputError("Every test row lacks a value, or has a level that the model has not seen.")
-    table, (columns, filled) = table.take(used), roles.complete(used)
-    X, decided = coding.matrix(table, table.matrix(coding.plain)), recipe.family.encode(columns, recipe.response)
-    design = Design(recipe.family, X, coding.owner, imputations=copies, **filled | decided)
-    sample = replace(DesignSample.of(design, used[::copies]), layout=_layout(design, table, recipe, groups))
-    return sample if sample.follow_up is None else replace(sample, fitted_strata=recipe.strata_of(table, rejects=False))
-
-
-def _layout(design: Design, table: Table, recipe: Recipe, names: Sequence[Feature]) -> RowLayout | None:
-    """That of test rows, whose groups are in the columns `names` unless the design has its own."""
-
-    def codes(names: Sequence[Feature]) -> IntArray | None:
-        with suppress(InputError):  # A table can be scored without these columns.
-            return combinations([table.column(name).values[:: design.imputations] for name in names]) if names else None
-        return None
-
-    groups, counts, strata = (
-        None if each is None else each[:: design.imputations].astype(np.intp)
-        for each in (design.groups, design.counts, design.strata)
-    )
-    if groups is None and names and (groups := codes(names)) is None:
-        return None
-    if groups is None and strata is not None and strata.max() + 1 >= _MANY_STRATA:
-        groups = strata
-    try:
-        groups = design.family.subjects(design) if groups is None else groups
-    except InputError:
-        return None
-    classes = design.y[:: design.imputations].astype(np.intp) if design.has_classes else None
-    within = codes(recipe.roles.get("sampling_strata", ()))
-    if groups is None:
-        return RowLayout(classes, counts=counts, drawn_within=within)
-    # A survey may number its units afresh in each stratum.
-    return RowLayout(classes, combinations([groups] if within is None else [within, groups]), drawn_within=within)

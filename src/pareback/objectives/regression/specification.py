@@ -75,6 +75,11 @@ class Roles:
         """Take an option: a column's name or position, or a value for each row."""
         short = isinstance(given, list | tuple) and len(given) < self.table.n_rows
         for each in given if short and _are_names(role, given) else [given]:
+            if role == "random" and isinstance(each, str) and set(each) & set("|/:") and not self.table.has(each):
+                raise InputError(
+                    f"`random` takes the names of columns, and {each!r} is none. Write lme4's terms in the `formula`, "
+                    "as in 'y ~ . + (1 | site / plot)'."
+                )
             if isinstance(each, str | int | np.integer):
                 self.add(role, Variable.of(self.table.find(each, role if role == "target" else f"{role} column")))
             elif each is not None:
@@ -133,7 +138,7 @@ class Roles:
                 f"The {role} must be numbers, but {column.name!r} holds text, such as {column.levels[0]!r}."
             )
         if ROLES[role].is_labels and (np.abs(column.values) > 2**53).any():
-            raise InputError(f"The {role} in {column.name!r} have too many digits to be told apart. Give them as text.")
+            raise InputError(f"The labels in {column.name!r} have too many digits to be told apart. Give them as text.")
         self.columns.setdefault(role, []).append(column)
 
 

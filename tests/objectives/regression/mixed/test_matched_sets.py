@@ -74,3 +74,12 @@ def test_an_id_is_taken_for_groups_only_if_it_holds_whole_sets(matched):
 def test_what_is_not_fitted_exactly_is_refused(matched, options, message):
     with pytest.raises(pb.InputError, match=message):
         pb.Regression(matched, **options).prepare()
+
+
+def test_sets_and_features_that_say_nothing_are_pointed_out(matched):
+    idle = (matched.groupby("set")["cases"].nunique() == 1).sum()
+    said = " ".join(each.text for each in pb.Regression(matched, "cases", FEATURES, strata="set").prepare().notices)
+    assert f"add nothing to the fit: {idle} of 70." in said
+    assert "has no odds ratio of its own: age." in said
+    pairs = matched[matched.groupby("set")["case"].transform("size") > 1]
+    assert not pb.Regression(pairs, formula="case ~ a + a:age + strata(set)").prepare().notices

@@ -67,6 +67,8 @@ def test_frequency_weights_repeat_rows_and_gaps_drop_them(plots):
         ("y ~ a + (1 | row)", {}, "'row' has a level for each row"),
         ("ill ~ a + (1 | one)", {}, "'one' has one level"),
         ("y ~ a + (a | pair)", {}, "400 effects for 400 rows"),
+        ("y ~ a + (factor(rater) | site)", {}, r"30 correlated effects.*limit is 20.*\(1 \| site:k\)"),
+        ("y ~ a + (1 | interaction(site, plot))", {}, "Write a:b"),
         ("y ~ a + (one | site)", {}, "one is constant"),
         ("height ~ a + (1 | site)", {}, "constant within each level of 'site'"),
         ("ill ~ a + (a | site)", {}, r"intercepts only.*\(1 \| site\)"),
@@ -156,3 +158,48 @@ def test_from_a_file_to_predictions(plots, tmp_path, monkeypatch):
     lines = CliRunner().invoke(main, ["predict", "model.json", "visits.csv"]).stdout.splitlines()
     assert_allclose([float(line.rpartition(",")[2]) for line in lines[1:]], model.predict(data))
     assert not np.allclose(model.predict(data), model.predict(data.drop(columns="ward")))
+
+
+def test_a_known_group_needs_its_slope(plots):
+    model, rows = whole(plots, "y ~ a + (b | rater)").model, plots[:3]
+    assert_allclose(model.predict(rows.rename(columns={"b": "B"})), model.predict(rows))
+    with pytest.raises(pb.InputError, match=r"lack b, which \(1 \+ b \| rater\) needs.*leave out rater"):
+        model.predict(rows[["a", "rater"]])
+    with pytest.raises(pb.InputError, match="infinite"):
+        model.predict(rows.assign(b=np.inf))
+
+
+@pytest.mark.parametrize("grouping", ["factor(rater)", "floor(rater / 3)"])
+def test_test_rows_are_drawn_by_a_computed_grouping(plots, grouping):
+    result = whole(plots, f"y ~ a + (1 | {grouping})")
+    found = pb.assess(result, test=plots, metrics=["rmse"])
+    assert f"bootstrap of {len(result.model.group_effects())} groups" in found.intervals_note
+    assert "14 groups" in pb.assess(result, test=plots, test_groups="site", metrics=["rmse"]).intervals_note
+
+
+def test_a_function_may_name_its_r_package(plots):
+    named, bare = (whole(plots, f"y ~ {package}ns(t, 3):a + (1 | site)") for package in ("splines::", ""))
+    assert named.score == bare.score
+
+
+@pytest.mark.parametrize("written", ["(1 | site)", "~1|site", "site/plot", "site:plot"])
+def test_a_term_given_as_random_is_sent_to_the_formula(plots, written):
+    with pytest.raises(pb.InputError, match="Write lme4's terms in the `formula`"):
+        pb.Regression(plots, "y", ["a"], random=written).prepare()
+    renamed = plots.rename(columns={"site": written})
+    assert pb.Regression(renamed, "y", ["a"], random=written).prepare().recipe.random[0].grouping == written
+
+
+@pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
+@pytest.mark.parametrize(
+    ("doubtful", "sound", "words"),
+    [
+        ("y ~ a + (t | site)", "y ~ t + (scale(t) | site)", "random slope but no fixed term for t"),
+        ("y ~ a + (t + height | site)", "y ~ a + (kind | site)", "no group has two values of height,"),
+        ("y ~ a + (1 | site) + (t | site)", "y ~ a + (t || site)", "terms of site repeat an effect"),
+        ("ill ~ a + (1 | row)", "cbind(hits, misses) ~ a + (1 | row)", "'row' has a level for each row"),
+    ],
+)
+def test_a_doubtful_random_term_is_pointed_out(plots, doubtful, sound, words):
+    said = [any(words in each.text for each in whole(plots, formula).notices) for formula in (doubtful, sound)]
+    assert said == [True, False]

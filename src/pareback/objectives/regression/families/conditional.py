@@ -3,17 +3,18 @@
 With one case to a set, its likelihood is that of a Cox model in which the sets are strata and all times are equal.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
-from pareback.core.arrays import FloatArray, IntArray
-from pareback.core.errors import InputError, listing
+from pareback.core.arrays import Feature, FloatArray, IntArray
+from pareback.core.errors import InputError, Notice, listing
 from pareback.data.column import Column, is_nested
 from pareback.data.limits import check_matrix
 from pareback.numerics.glm.links import Log
-from pareback.objectives.regression.arrays import DesignArrays
+from pareback.objectives.regression.arrays import DesignArrays, constant_within
 from pareback.objectives.regression.families.binomial import BinomialFamily
 from pareback.objectives.regression.families.classes import observed
 from pareback.objectives.regression.families.cox import CoxFamily
@@ -63,6 +64,18 @@ class ConditionalFamily(CoxFamily):
                 "Some sets have several cases, and their exact likelihood takes no `weights`, `groups` or survey. "
                 "Leave those out, or give the sets a random intercept with `random`."
             )
+
+    def cautions(self, design: DesignArrays, features: Sequence[Feature]) -> list[Notice]:
+        sets, has_both, notices = cast(IntArray, design.strata), np.minimum(*_totals(design)) > 0, []
+        if idle := np.count_nonzero(~has_both):
+            text = f"Sets without both a case and a control add nothing to the fit: {idle:,} of {len(has_both):,}."
+            notices.append(Notice(text))
+        rows = has_both[sets]
+        columns = (design.dense(np.array([at]))[rows, 0] for at in range(len(design.owner)))
+        if constant := constant_within(sets[rows], columns, design.owner):
+            names = listing(features[at] for at in constant)
+            notices.append(Notice(f"What is the same throughout each set has no odds ratio of its own: {names}."))
+        return notices
 
     def can_group(self, design: DesignArrays, groups: IntArray) -> bool:
         return _most_cases(design) <= 1 and is_nested(self.subjects(design), groups)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pareback.core.arrays import Feature, FloatArray, IntArray
+from pareback.core.errors import InputError, listing
 from pareback.data.column import Column, ColumnSchema, Kind, combinations, label_of
 from pareback.data.table import Table
 from pareback.objectives.regression.formula.terms import Coding, Term, Variable
@@ -46,8 +47,12 @@ class RandomTerm:
 
     def columns(self, table: Table) -> FloatArray:
         """What its effects multiply: (rows, columns)."""
-        ones, slopes = np.ones((table.n_rows, int(self.intercept))), self.slopes
-        return np.hstack([ones, slopes.matrix(table, table.matrix(slopes.plain))]) if slopes.features else ones
+        ones = np.ones((table.n_rows, int(self.intercept)))
+        if not self.slopes.features:
+            return ones
+        numbers = table.matrix(plain := [table.find(name) for name in self.slopes.plain])
+        table.incomplete(numbers, plain)  # rejects infinite values
+        return np.hstack([ones, self.slopes.matrix(table, numbers)])
 
     def learned(self, table: Table, groups: list[Column], counts: FloatArray | None) -> tuple[RandomTerm, IntArray]:
         """The term as the rows to be fitted define it, and each row's group. `groups` holds its variables there."""
@@ -67,8 +72,13 @@ class RandomTerm:
 
     def predict(self, table: Table) -> FloatArray:
         """Each row's sum of effects. It is 0 if the row's group is new or missing, or if the table names no groups."""
-        if not self.effects or not all(each.sources and all(map(table.has, each.sources)) for each in self.variables):
+        if not self.effects or not all(each.is_in(table) for each in self.variables):
             return np.zeros(table.n_rows)
+        if absent := [name for name in self.slopes.schemas if not table.has(name)]:
+            raise InputError(
+                f"The rows lack {listing(absent)}, which {self.notation} needs. Give that too, or leave out "
+                f"{self.grouping} to predict for an average group."
+            )
         labels, codes = _distinct([each.column(table).as_category() for each in self.variables])
         labels = tuple(map(_spelled_as, self.labels, labels))
         place_of = {group: at for at, group in enumerate(zip(*self.labels, strict=True))}

@@ -46,6 +46,10 @@ class Variable:
     def of(cls, name: Feature) -> Variable:
         return cls(name, (name,))
 
+    def is_in(self, table: Table) -> bool:
+        """Whether it can be computed from a table. One that was given as an array never can."""
+        return bool(self.sources) and all(map(table.has, self.sources))
+
     def column(self, table: Table, counts: FloatArray | None = None) -> Column:
         """Its values, which are missing wherever a source is. A spline or polynomial has several to a row.
 

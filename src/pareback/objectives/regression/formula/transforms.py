@@ -28,6 +28,7 @@ _INSTEAD = {
     "rcs": "A restricted cubic spline with k knots is ns(x, df=k-1).",
     "pol": "For a polynomial, write poly(x, 2).",
     "strat": "Write strata(x).",
+    "interaction": "Write a:b.",
     **dict.fromkeys(("s", "te", "lo", "pspline", "fp"), "For a smooth curve, write ns(x, df=3)."),
     **dict.fromkeys(("cluster", "frailty", "Error"), GROUPS_HINT),
 }
