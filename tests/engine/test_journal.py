@@ -557,6 +557,20 @@ def test_an_earlier_releases_resamples_are_kept_unless_their_groups_count_otherw
     assert (pb.stability(objective, 2, checkpoint=path).inclusion["a"] == 0) == is_kept
 
 
+def test_an_earlier_releases_journal_is_kept_whole_if_it_may_be_of_other_data(path):
+    def objective(seed):
+        return pb.Regression(pd.DataFrame(table(seed=seed)[0], columns=list("yabc")), formula="y ~ exp(a) + b")
+
+    pb.stability(objective(0), 2, checkpoint=path)
+    spoil(path, "stability", lambda _, outcome: outcome | {"selected": [1]})
+    age(path)
+    with pytest.warns(pb.SelectionWarning, match="is kept in") as caught:
+        pb.stability(objective(1), 2, checkpoint=path)
+    (copy,) = path.parent.glob("*-earlier-*")
+    assert copy.name in str(caught[0].message)
+    assert pb.stability(objective(0), 2, checkpoint=copy).inclusion == {"exp(a)": 0, "b": 1}
+
+
 def test_an_earlier_release_may_have_made_other_columns_of_a_formula(path):
     def objective(formula, seed):
         return pb.Regression(pd.DataFrame(table(seed=seed)[0], columns=list("yabc")), formula=formula)

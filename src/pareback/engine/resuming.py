@@ -51,9 +51,13 @@ def attach(problem: AnyProblem, resources: Resources, for_check: bool = False) -
     journal.claim()
     problem, identity = recognised or (problem, _Identity(problem))
     if record.get("release") != __version__:
+        text = _DONE_AGAIN
+        if record and not recognised:
+            # Hashes cannot tell a change of release from a change of data, so this may be another problem's work.
+            text += f" It may also be of other data, so all that it held is kept in {journal.copy_aside()}."
         if journal.forget(_staleness(journal, record, problem) if recognised else lambda section, key: True):
-            resources.notices.append(Notice(_DONE_AGAIN))
-            warnings.warn(_DONE_AGAIN, SelectionWarning, stacklevel=2)
+            resources.notices.append(Notice(text))
+            warnings.warn(text, SelectionWarning, stacklevel=2)
         if not recognised:
             folds = None if (drawn := problem.drawn()) is None else [pack(rows, "<i8") for rows in drawn]
             record = {"parts": identity.parts, "data": {}, "reads": identity.variables, "objects": {}, "folds": folds}

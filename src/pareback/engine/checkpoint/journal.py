@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sqlite3
+import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from pareback.core.errors import InputError
-from pareback.core.files import PathLike, check_writable
+from pareback.core.files import PathLike, check_writable, write_errors
 from pareback.core.text import printable
 from pareback.engine.checkpoint.identity import digest
 
@@ -97,6 +98,14 @@ class Journal:
         text = json.dumps(value)
         self._execute("INSERT INTO entries VALUES (?, ?, ?, ?)", section, key, text, _checksum(section, key, text))
         self._sections[section][key] = text
+
+    def copy_aside(self) -> Path:
+        """Copy the journal to a new file beside it, which is returned."""
+        with write_errors(self._path.parent):
+            handle, name = tempfile.mkstemp(self._path.suffix, f"{self._path.stem}-earlier-", self._path.parent)
+            os.close(handle)
+        self._execute("VACUUM INTO ?", name)
+        return Path(name)
 
     def forget(self, is_stale: Callable[[str, str], bool]) -> int:
         """Delete, in one transaction, the entries whose section and key are stale. Returns how many there were."""
