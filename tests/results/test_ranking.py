@@ -157,3 +157,20 @@ def test_the_selector_keeps_one_of_nothing_but_noise_and_warns():
     assert selector.result_.selected == ()
     assert list(selector.get_feature_names_out()) == [selector.result_.ranking().index[0]]
     assert sorted(selector.ranking_) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("method", ["backward", "forward"])
+@pytest.mark.parametrize("test", ["wald", "score"])
+def test_a_search_by_tests_has_every_change(test, method):
+    result = pb.select(pb.Regression(X.assign(y=Y > 0), "y", criterion="pvalue", test=test), method)
+    ranking = result.ranking()
+    aic = {name: sm.Logit(Y > 0, sm.add_constant(X[moved(result, name)])).fit(disp=0).aic for name in ranking.index}
+    np.testing.assert_allclose(ranking["change"], pd.Series(aic) - result.score, atol=1e-5)
+    assert set(ranking["basis"]) == {"exact"}
+    assert "p ignores selection" in str(ranking)
+
+
+def test_a_repeating_id_leaves_no_change_unknown():
+    ranking = pb.select(pb.Regression(DATA.assign(pid=np.arange(200) // 5), "y")).ranking()
+    assert set(ranking["basis"]) == {"exact"}
+    assert (ranking["change"][ranking["selected"]] > 0).all()

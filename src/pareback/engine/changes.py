@@ -1,5 +1,6 @@
 """What moving each unit into or out of the answer would change, for `Result.ranking`."""
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -24,7 +25,7 @@ _BASES: dict[int, Basis] = {
 
 
 def changes_from(run: Run, chosen: Node, rescores: bool, refit: bool) -> Changes:
-    """What the search found out, and if it `rescores`, what costs little more. With `refit`, any cost is paid."""
+    """The changes that the search saw. If it `rescores`, the cheap ones are filled in; with `refit`, all are."""
     problem, units = run.problem, run.space.units
     if refit and problem.n_rows is None:
         raise InputError("A function is never called after its search, so `refit` does not apply. Leave it out.")
@@ -32,10 +33,12 @@ def changes_from(run: Run, chosen: Node, rescores: bool, refit: bool) -> Changes
         raise InputError("X has changed since this result was made. Select again.")
     table = _ChangeTable(run, chosen)
     wanted = table.movable() if refit else table.worth_scoring()
-    if refit or (rescores and wanted.any() and not problem.has_changed()):
+    if refit or (rescores and (wanted.any() or run.criterion.alpha) and not problem.has_changed()):
         # The evaluator of an approximate search would skip candidates, or estimate them.
         evaluator = run.evaluator if rescores else problem.evaluator(units, Context(scale=run.criterion.scale))
         table.score(evaluator, wanted & (table.status != Status.EXACT))
+        if run.criterion.alpha:
+            table.fit_one_by_one(evaluator, refit)
         with suppress(InputError):  # A model with no residual degrees of freedom has no tests.
             if (untested := wanted & np.isnan(table.log_p)).any() and (tester := problem.tester(units)):
                 table.test(tester, untested)
@@ -92,6 +95,16 @@ class _ChangeTable:
         for units, scan in self._scans(evaluator, wanted):
             self._enter(units, scan)
 
+    def fit_one_by_one(self, evaluator: Evaluator, refit: bool) -> None:
+        """Score the moves that still have no exact score, since a Wald or a score test fits no model after the move."""
+        mask, lacking = self._chosen.mask, self.movable() & (self.status != Status.EXACT)
+        if not refit and (lacking & ~mask).sum() > _FEW:
+            lacking &= mask
+        if len(units := np.flatnonzero(lacking)):
+            state = evaluator.start(mask)
+            losses = [state.after(DROP if mask[unit] else ADD, unit).loss for unit in units.tolist()]
+            self._enter(units, Scan(np.array(losses)))
+
     def test(self, tester: Evaluator, wanted: BoolArray) -> None:
         for units, scan in self._scans(tester, wanted):
             self._enter_tests(units, scan)
@@ -102,7 +115,7 @@ class _ChangeTable:
         return {
             name: Change(score, _BASES[status], pvalue)
             for name, score, status, pvalue in rows
-            if status != Status.STALE or pvalue == pvalue
+            if status != Status.STALE or not math.isnan(pvalue)
         }
 
     def _scans(self, evaluator: Evaluator, wanted: BoolArray) -> list[tuple[IntArray, Scan]]:

@@ -60,9 +60,9 @@ def with_pvalues(changes: Changes, pvalues: dict[Feature, float]) -> Changes:
 def ranks(path: Path, changes: Changes) -> list[int]:
     """Each feature's rank, from 1. The members of a group share one, as do the outsiders of which nothing is known.
 
-    The answer's features come first, the dearest to drop leading. A drop of unknown cost was barred, or was skipped as
-    hopeless, so it counts as the dearest. The others follow by how near the path came to holding them: those that it
-    added after the answer, those that it dropped before it, latest first, and then the rest by what adding would gain.
+    The answer's features come first, the costliest to drop leading. A drop of unknown cost was barred, or was skipped
+    as hopeless, so it counts as the costliest. The others follow by how near the path came to holding them: those that
+    it added after the answer, those that it dropped before it, latest first, then the rest by the gain of adding.
     """
     unit_of, inside = _units(path), set(path.selected)
     moves = [(step.action, name) for step in path.steps for name in step.features]
@@ -92,6 +92,7 @@ def ranks(path: Path, changes: Changes) -> list[int]:
 
 
 def ranking_frame(path: Path, changes: Changes, has_pvalues: bool) -> Any:
+    """What `Result.ranking` returns."""
     import pandas as pd
 
     names, inside = list(_units(path).values()), set(path.selected)
@@ -108,7 +109,8 @@ def ranking_frame(path: Path, changes: Changes, has_pvalues: bool) -> Any:
     frame = pd.DataFrame(
         columns | {"pvalue": pvalues} if has_pvalues else columns, pd.Index(path.features, name="feature")
     )
-    return frame.sort_values("rank", kind="stable")
+    # The name of the columns shows in the corner of a printed frame.
+    return frame.sort_values("rank", kind="stable").rename_axis(columns="p ignores selection" if has_pvalues else None)
 
 
 def _units(path: Path) -> dict[Feature, Feature]:
