@@ -248,7 +248,10 @@ def _levels(cells: Any, name: Feature, schema: ColumnSchema, reading: Reading) -
         levels = set(schema.levels)
         labels = [text if text in levels else text.strip(PADDING) for text in texts]
     else:
-        own = read_cells(cells, name, Reading(na_values=tuple(markers - set(schema.levels))), True).as_category()
+        own = read_cells(cells, name, Reading(na_values=tuple(markers - set(schema.levels))), True)
+        if own.unfit:
+            raise InputError(f"Column {name!r} must hold levels, but has {own.unfit}. Give them as text.")
+        own = own.as_category()
         codes, labels = own.values, list(own.levels)
         markers.update(map(label_of, missing_numbers(markers, cells.type)))
         # A frame holds as 7 the code that a file wrote as 007.

@@ -5,6 +5,7 @@ Files and all other frames are kept by `arrow.ArrowStore`. These stores load Arr
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -179,9 +180,9 @@ def as_arrow(values: Any) -> Any:
         values = values.dt.to_timestamp()
     if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":
         values = values.astype(f"{values.dtype.kind}8[us]")
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        # Objects of several types read as they would from a file.
-        texts = [None if value is None else str(value).encode(errors="replace") for value in values]
-        return pa.array(texts, pa.string())
+    with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        if not isinstance((cells := pa.array(values, from_pandas=True)).type, pa.BaseExtensionType):
+            return cells
+    # Objects of several types, and those such as intervals and UUIDs, read as they would from a file.
+    texts = [None if value is None else str(value).encode(errors="replace") for value in values]
+    return pa.array(texts, pa.string())

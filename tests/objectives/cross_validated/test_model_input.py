@@ -154,3 +154,12 @@ def test_a_function_has_columns_but_no_model():
     assert list(result.transform(TABLE)) == ["a", "d"]
     with pytest.raises(pb.InputError, match="holds no model"):
         result.predict(TABLE)
+
+
+def test_intervals_are_read_as_levels_or_refused():
+    table = NUMBERS.assign(d=pd.cut(NUMBERS.d, 4))
+    result = pb.select(pb.CrossValidated(HistGradientBoostingRegressor(max_iter=3), table, Y, cv=2), size=4)
+    plain = table.astype({"d": "interval"})
+    np.testing.assert_array_equal(result.predict(plain), result.model.predict(table))
+    with pytest.raises(pb.InputError, match="'d' must hold levels"):
+        result.predict(pa.Table.from_pandas(plain))
