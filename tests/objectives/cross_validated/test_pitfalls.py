@@ -51,6 +51,13 @@ def test_the_default_score_suits_the_model_and_the_folds(model, y, options, expe
     assert pb.CrossValidated(model, X[: len(y)], y, **options).prepare().criterion.name == expected
 
 
+def test_a_model_without_probabilities_sees_even_a_few_rows_of_a_class():
+    y = np.quantile(X[:200, 0] + X[:200, 7] / 2, 0.95) < X[:200, 0] + X[:200, 7] / 2
+    result = pb.select(pb.CrossValidated(RidgeClassifier(), X[:200, :4], y))
+    assert (result.criterion, 0 in result.selected) == ("roc_auc", True)
+    assert pb.assess(result, repeats=1).score > 0.7
+
+
 def test_where_no_score_can_see_the_class_it_is_a_warning():
     problem = pb.CrossValidated(RidgeClassifier(), X[:200], every(20), cv=LeaveOneOut()).prepare()
     assert [notice.serious for notice in problem.notices if "accuracy can hardly see" in notice.text] == [True]

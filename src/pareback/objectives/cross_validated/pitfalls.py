@@ -12,7 +12,7 @@ from sklearn.compose import ColumnTransformer
 
 from pareback.core.arrays import Feature, FloatArray
 from pareback.core.errors import Notice
-from pareback.data.eligibility import id_names
+from pareback.data.identifiers import id_names
 from pareback.data.leaks import leak_notices
 from pareback.data.table import RowGroups, Table
 from pareback.engine.observations import parts_a_group
@@ -62,7 +62,9 @@ def scoring_for_rare_class(learner: Learner, folds: Folds) -> str | None:
     tested = np.array([np.bincount(codes[test], minlength=len(totals)) for test in folds.tests])
     is_always_trained = all(np.bincount(codes[train], minlength=len(totals)).all() for train, _ in folds)
     has_probabilities, is_binary = hasattr(learner.estimator, "predict_proba"), len(totals) == 2
-    if is_always_trained and tested.all() and totals.min() >= _LEAST_FOR_AUC * min(len(folds), 10):
+    # With no probabilities, a few rows must do for AUC: balanced accuracy is flat while the class is never predicted.
+    is_enough = totals.min() >= _LEAST_FOR_AUC * min(len(folds), 10) or not has_probabilities
+    if is_always_trained and tested.all() and is_enough:
         if is_binary and (has_probabilities or hasattr(learner.estimator, "decision_function")):
             return "roc_auc"
         if has_probabilities:
@@ -103,6 +105,7 @@ def _declared_to(learner: Learner) -> Iterator[Any]:
 
 def repeating_ids(table: Table, names: Iterable[Feature]) -> list[RowGroups]:
     """Those of these columns that look like an ID which several rows share."""
+    # `repeating_id` looks at one column alone when all the others are called used.
     others = ([other for other in table.names if other != name] for name in id_names(list(names)))
     return list(filter(None, map(table.repeating_id, others)))
 
