@@ -101,10 +101,11 @@ def prepare(objective: Objective | str) -> Problem:
 
 def settle(problem: AnyProblem, method: str | Search | None, options: Options) -> tuple[AnyProblem, Search]:
     """The problem and the search, with what the user left out chosen to suit them."""
+    stops_by_score = options.tol is not None or bool(options.patience)
     if method is not None or options.start is not None:
         search = Backward() if method is None else find_search(method)
-        return problem.settled(search.name), search
-    problem = problem.settled(None)
+        return problem.settled(search.name, stops_by_score), search
+    problem = problem.settled(None, stops_by_score)
     if isinstance(problem, MayRefit):
         return problem, BackwardOrRecursive()
     return problem, Backward() if problem.fits_all else Stepwise()

@@ -9,23 +9,14 @@ import numpy as np
 from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.data.column import Column, Kind, Occurrences, row_number
+from pareback.data.identifiers import LEAST_GROUPS, has_long_numbers, holds_topics, is_id_name, is_subject_name
 from pareback.data.limits import MANY_LEVELS
 
 UNNAMED, EMPTY, REPEATING_ID = "Unnamed: ", "empty", "repeating ID"
 # What pandas, Arrow and readr call a first column that was saved without a name.
 _INDEX_NAME = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__|\.\.\.1"
-_ID_NAME = r"(?:.*[\W_])?(?:id|Id|ID)|.*[a-z]I[dD]"
-_ENDINGS = frozenset(("id", "Id", "ID", "__", ".1"))
-#: The other usual names for a subject, in any case: Subject, participant_no, pid, USUBJID, patnum, MRN.
-_SUBJECT_NAME = re.compile(
-    r"(?:subject|subj|participant|patient|respondent|person|individual)(?:[\W_]?(?:no|nr|num|number|code|key)\.?|id)?"
-    r"|(?:pat|pt)[\W_]?(?:no|nr|num|id)|(?:u?subj|sub|p|s|u|case|study|user|customer|student|child|animal|hh)id|mrn",
-    re.IGNORECASE,
-)
 #: So many rows tell a counter or an ID, whether the table is in memory or streamed.
 TELLING_ROWS = 10_000
-#: An ID with fewer values names kinds of row, such as regions, and is too coarse to make folds of.
-_LEAST_GROUPS = 10
 
 
 def suspects(top: FloatArray, names: Sequence[Feature] | None, positions: IntArray) -> BoolArray:
@@ -36,7 +27,7 @@ def suspects(top: FloatArray, names: Sequence[Feature] | None, positions: IntArr
     doubtful: BoolArray = np.logical_and.reduce(np.isnan(top))
     if names is not None:
         named = np.zeros(len(names), dtype=bool)
-        named[[at for at, name in enumerate(map(str, names)) if _may_be_id(name) or UNNAMED in name]] = True
+        named[[at for at, name in enumerate(map(str, names)) if is_id_name(name) or UNNAMED in name]] = True
         doubtful |= named[positions] | _count_rows(top)
     return doubtful
 
@@ -61,43 +52,6 @@ def infinite_value(name: Feature, row: int, occurrences: Occurrences | None = No
     return f"Column {name!r} has an infinite value in {where}. Correct it, empty the cell, or `exclude` the column."
 
 
-def id_names(names: Sequence[Feature]) -> list[Feature]:
-    """The names that end in the word ID, such as patient_id or storeId, or that mean a subject, such as pid."""
-    return [name for name in names if _may_be_id(str(name)) and (_ends_in_id(name) or is_subject_name(name))]
-
-
-def is_subject_name(name: Feature) -> bool:
-    """Such a name says less than the word ID does: PID may be a party identification, and subject a field of study."""
-    return bool(_SUBJECT_NAME.fullmatch(str(name))) and not _ends_in_id(name)
-
-
-def _may_be_id(name: str) -> bool:
-    """A quick test, for tables of a million columns."""
-    return name[-2:] in _ENDINGS or _SUBJECT_NAME.fullmatch(name) is not None
-
-
-def _ends_in_id(name: Feature) -> bool:
-    return bool(re.fullmatch(_ID_NAME, str(name)))
-
-
-def _holds_topics(column: Column) -> bool:
-    """Whether a column called subject holds words, as those of a school or of letters do, where codes have digits."""
-    return str(column.name).lower() == "subject" and not all(re.search(r"\d", level) for level in column.levels)
-
-
-def group_codes(column: Column) -> IntArray | None:
-    """For a column that is named as an ID: each row's group, if it repeats. A row with no ID is a group of its own."""
-    if _holds_topics(column):
-        return None
-    missing = column.missing
-    distinct, codes = np.unique(column.values[~missing], return_inverse=True)
-    if not _LEAST_GROUPS <= len(distinct) < len(codes) or column.kind is Kind.DATE or (distinct % 1).any():
-        return None
-    groups: IntArray = len(distinct) - 1 + missing.cumsum()
-    groups[~missing] = codes
-    return groups
-
-
 def _reason(column: Column, as_category: bool, n_present: int) -> str | None:
     """Why a column with `n_present` values is no candidate, or None if it is one."""
     if not n_present:
@@ -109,9 +63,8 @@ def _reason(column: Column, as_category: bool, n_present: int) -> str | None:
     if re.fullmatch(_INDEX_NAME, str(column.name)):
         return "unnamed index"
     if column.kind is Kind.CATEGORY:
-        repeats = (
-            _LEAST_GROUPS <= len(column.levels) < n_present and id_names([column.name]) and not _holds_topics(column)
-        )
+        is_id = is_id_name(str(column.name)) and not holds_topics(column)
+        repeats = is_id and LEAST_GROUPS <= len(column.levels) < n_present
         return REPEATING_ID if repeats else _category_reason(column.levels, n_present)
     return _number_reason(column) if column.kind is Kind.NUMBER and isinstance(column.name, str) else None
 
@@ -128,13 +81,15 @@ def _number_reason(column: Column) -> str | None:
     if _count_rows(values[:3, None])[0] and _count_rows(values[:, None])[0]:
         return "row counter"
     values = values[~np.isnan(values)]
-    if not id_names([column.name]) or (values % 1).any() or (n_ids := len(np.unique(values))) <= 2:
+    if not is_id_name(str(column.name)) or (values % 1).any():
         return None
-    if n_ids < _LEAST_GROUPS and is_subject_name(column.name):
+    if has_long_numbers(column):
+        return "ID"
+    if (n_ids := len(np.unique(values))) <= 2 or (n_ids < LEAST_GROUPS and is_subject_name(column.name)):
         return None
     if n_ids == len(values):
         return "ID"
-    return REPEATING_ID if n_ids >= _LEAST_GROUPS else f"ID with {n_ids} values: name it in `categorical` to use it"
+    return REPEATING_ID if n_ids >= LEAST_GROUPS else f"ID with {n_ids} values: name it in `categorical` to use it"
 
 
 def _count_rows(columns: FloatArray) -> BoolArray:

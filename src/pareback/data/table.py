@@ -18,7 +18,8 @@ from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, listing
 from pareback.core.names import Names
 from pareback.data.column import Column, ColumnSchema, Kind
-from pareback.data.eligibility import UNNAMED, check_column, group_codes, id_names, suspects
+from pareback.data.eligibility import UNNAMED, check_column, suspects
+from pareback.data.identifiers import group_codes, has_long_numbers, id_names, precedence
 from pareback.data.limits import check_columns, check_levels, check_matrix
 from pareback.data.options import Reading, as_tuple, numbers_among
 from pareback.data.parsing.kinds import shared_gaps
@@ -148,14 +149,16 @@ class Table:
         return dict.fromkeys(names, self._plain_schema) | {each.name: each.schema for each in self._parsed(names)}
 
     def repeating_id(self, used: Iterable[Feature] = ()) -> RowGroups | None:
-        """The ID that several rows share, such as a patient's, unless it is among `used`. Of several, the finest."""
+        """The ID that several rows share, such as a patient's, unless it is among `used`. See `precedence`."""
         found, names = [], [] if self.store.names is None else id_names(self.names)
         taken = set(used) if names else ()
-        for name in names:
-            with suppress(InputError):  # a column that is not used never causes an error
-                if name not in taken and (codes := group_codes(self.column(name))) is not None:
+        for name in (each for each in names if each not in taken):
+            with suppress(InputError):  # A column that is not used never causes an error.
+                if has_long_numbers(column := self.column(name)):
+                    column = self.read_by(replace(self.reading, categorical=(name,))).column(name)
+                if (codes := group_codes(column)) is not None:
                     found.append(RowGroups(name, codes))
-        return max(found, key=lambda groups: int(groups.codes.max()), default=None)
+        return max(found, key=lambda groups: precedence(*groups), default=None)
 
     def column(self, name: Feature) -> Column:
         """A column with its kind. Raises `InputError` if it cannot be read, or holds an infinite value."""

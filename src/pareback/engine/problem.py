@@ -72,10 +72,10 @@ class Problem(Objective):
     def prepare(self) -> Self:
         return self
 
-    def settled(self, method: str | None) -> Self:
+    def settled(self, method: str | None, stops_by_score: bool = False) -> Self:
         """This problem, with what the user left out chosen to suit the search.
 
-        `method` is None if the user named none.
+        `method` is None if the user named none. The search `stops_by_score` if it has a `tol` or a `patience`.
         """
         return self
 

@@ -1,5 +1,7 @@
 """Defaults that keep a regression from claiming too much: IDs, strata, exposures, divergence and competing risks."""
 
+from uuid import UUID
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,7 +34,48 @@ def path(result):
 
 
 class TestRepeatingId:
-    @pytest.mark.parametrize("name", ["Subject", "pid", "USUBJID", "participant", "patient_no", "patnum", "MRN"])
+    @pytest.mark.parametrize("spell", [lambda code: 10**17 + code, lambda code: UUID(int=code)], ids=["long", "uuid"])
+    @pytest.mark.parametrize("in_file", [False, True])
+    def test_any_type_keeps_its_values_apart(self, visits, spell, in_file, tmp_path):
+        table = visits[["y", *TERMS, "patient_id"]]
+        other = table.assign(patient_id=[spell(code) for code in pd.factorize(table["patient_id"])[0].tolist()])
+        other.to_csv(file := tmp_path / "visits.csv", index=False)
+        found, usual = (pb.select(pb.Regression(each, "y")) for each in (file if in_file else other, table))
+        assert found.features == usual.features
+        assert_allclose(errors(found), errors(usual))
+
+    def test_long_numbers_that_differ_do_not_repeat(self, study):
+        table = study[["y", *TERMS]].assign(order_id=10**17 + np.arange(len(study)))
+        result = pb.select(pb.Regression(table, "y"))
+        assert (result.criterion, result.data.left_out) == ("aic", {"order_id": "ID"})
+
+    def test_a_subject_goes_before_its_visits(self, visits):
+        table = visits[["y", *TERMS, "patient_id"]].assign(visit_id=np.arange(len(visits)).clip(1) + 100)
+        assert pb.select(pb.Regression(table, "y")).model.notation.endswith("clustered by patient_id")
+
+    @pytest.mark.parametrize("options", [{"tol": 0.1}, {"patience": len(TERMS)}])
+    def test_a_rule_that_stops_by_score_goes_by_aic(self, visits, options):
+        found, plain = (
+            pb.select(pb.Regression(visits, "y", TERMS, **given), **options) for given in ({}, {"groups": False})
+        )
+        assert (found.criterion, found.selected) == ("aic", plain.selected)
+        assert found.model.notation.endswith("clustered by patient_id")
+
+    @pytest.mark.parametrize(
+        "name",
+        [
+            "Subject",
+            "pid",
+            "USUBJID",
+            "participant",
+            "patient_no",
+            "patnum",
+            "MRN",
+            "id_patient",
+            "user_uuid",
+            "CLIENTID",
+        ],
+    )
     @pytest.mark.parametrize("as_text", [False, True])
     def test_it_is_the_groups(self, study, name, as_text):
         codes = study["clinic"] if as_text else study["clinic"].str[1:].astype(int)

@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 
 from pareback.core.errors import InputError, Notice, listing, whole_number
 from pareback.core.provenance import DataSummary, class_counts
-from pareback.data.eligibility import id_names, is_subject_name
+from pareback.data.identifiers import id_names, is_subject_name
 from pareback.data.loading import load_table
 from pareback.data.table import RowGroups
 from pareback.engine.problem import Objective
@@ -117,7 +117,9 @@ class CrossValidated(Objective):
             # Folds that parted the rows of one patient would reward a model for recognising the patient.
             if ids:
                 rows, count = replace(rows, groups=ids.codes), min(count, int(ids.codes.max()) + 1)
-            if (split_ids and self._mends_defaults) or (ids and is_subject_name(ids.name)):
+            # Release 0.2.0 grouped by declared categories too, knew no name like Subject, and took the finest ID.
+            is_new_id = ids and (is_subject_name(ids.name) or len(id_names(rows.features)) > 1)
+            if is_new_id or (split_ids and self._mends_defaults):
                 newer_defaults |= {"settings", "data", "folds"}
             cv = self._splitter(count, learner.classes is not None, ids is not None or queries is not None)
         cv = read_cv(cv, rows)

@@ -20,7 +20,8 @@ from pareback.core.arrays import Feature, FloatArray
 from pareback.core.errors import InputError, Notice, counted, listing, one_of, whole_number
 from pareback.core.provenance import DataSummary, class_counts
 from pareback.data.codes import code_notices
-from pareback.data.eligibility import REPEATING_ID, id_names, is_subject_name
+from pareback.data.eligibility import REPEATING_ID
+from pareback.data.identifiers import id_names, is_subject_name
 from pareback.data.layouts import file_layouts
 from pareback.data.loading import load_table
 from pareback.data.table import Column, Kind, RowGroups, Table
@@ -95,9 +96,10 @@ class TableObjective(CrossValidated):
     def prepare(self) -> CrossValidatedProblem:
         problem = super().prepare()
         data = replace(self.summary, hash=problem.data.hash)
-        # Release 0.2.0 left out an ID that its file declares a category, and kept a column such as Subject.
+        # Release 0.2.0 left out an ID that its file declares a category, kept a column such as Subject, and took
+        # the finest of several IDs.
         is_declared = any(self.table.column(name).stored_as_category for name in id_names(problem.features))
-        if is_declared or any(map(is_subject_name, data.left_out)):
+        if is_declared or any(map(is_subject_name, data.left_out)) or len(id_names(list(data.left_out))) > 1:
             problem.newer_defaults |= {"features", "estimator", "data", "settings", "folds"}
         return replace(problem, data=data, notices=self.notices + problem.notices, whole_input=self.whole_input)
 

@@ -49,7 +49,7 @@ class RegressionBase(Problem):
         """The design, or None if the rows were streamed."""
         return None
 
-    def settled(self, method: str | None) -> Self:
+    def settled(self, method: str | None, stops_by_score: bool = False) -> Self:
         """Change the defaults, and say so, if the search cannot begin with every feature."""
         if self.obstacle or not (obstacle := self._obstacle(method)):
             return self
@@ -87,8 +87,9 @@ class RegressionBase(Problem):
     def scores_as_in(self, release: str | None, has_witnesses: bool) -> bool:
         if release is not None or (rows := self.rows()) is None:
             return True
-        # Up to release 0.2.0, robust and pooled tests made no allowance for a small sample.
-        if rows.is_design_based or rows.imputations > 1:
+        # Up to release 0.2.0, robust and pooled tests made no allowance for a small sample, and a check could draw
+        # its groups by another ID.
+        if rows.is_design_based or rows.imputations > 1 or "groups" in self.newer_defaults:
             return False
         if rows.family.least_squares:
             return True

@@ -10,7 +10,7 @@ from pareback.core.arrays import Feature, IntArray
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.provenance import DataSummary, class_counts, fingerprint
 from pareback.data.codes import code_notices
-from pareback.data.eligibility import is_subject_name
+from pareback.data.identifiers import id_names, is_subject_name
 from pareback.data.layouts import file_layouts
 from pareback.data.leaks import leak_notices
 from pareback.data.loading import is_list_of_tables, load_stacked, load_table
@@ -135,12 +135,13 @@ def read_table(given: RegressionOptions) -> tuple[Table, IntArray | None]:
 def _newer_defaults(
     given: RegressionOptions, specification: Specification, has_inferred_groups: bool, would_have_switched: bool
 ) -> frozenset[str]:
-    """The parts of a checkpoint's identity that release 0.2.0 may have made otherwise from the same call."""
+    """The parts of a checkpoint's identity that release 0.2.0 may have made differently from the same call."""
     changes = (
         ("(" in (given.formula or ""), ["data"]),  # A formula's calls could give other columns.
         (has_inferred_groups and given.test == "wald", ["settings"]),  # It took no groups from an ID.
         (would_have_switched, ["data", "settings"]),  # It switched to indicators in spite of an exposure.
         (any(map(is_subject_name, specification.left_out)), ["data", "features"]),  # Subject was a candidate.
+        (len(id_names(list(specification.left_out))) > 1, ["groups"]),  # It took the finest of several IDs.
     )
     return frozenset(part for applies, parts in changes if applies for part in parts)
 

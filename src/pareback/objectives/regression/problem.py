@@ -63,7 +63,7 @@ class RegressionProblem(RegressionBase, RowProblem):
     def rows(self) -> Design:
         return self.design
 
-    def settled(self, method: str | None) -> Self:
+    def settled(self, method: str | None, stops_by_score: bool = False) -> Self:
         """Where the tests that an ID made the default cannot serve, the search goes by AIC."""
         design = self.design
         is_by_id = self.repeating_id and design.is_design_based and not design.is_survey and design.imputations == 1
@@ -71,6 +71,8 @@ class RegressionProblem(RegressionBase, RowProblem):
             return super().settled(method)
         if method not in (None, *_BY_TESTS):
             reason = f"P-values cannot guide method={method!r}"
+        elif stops_by_score:
+            reason = "`tol` and `patience` need a score"
         elif (usual := super().settled(method)).obstacle or method == "forward" or self._can_test_every_term():
             return usual
         else:

@@ -8,6 +8,7 @@ import numpy as np
 from pareback.core.arrays import BoolArray, Feature, FloatArray
 from pareback.core.errors import InputError
 from pareback.data.column import Column, Kind, combinations
+from pareback.data.identifiers import has_long_numbers
 from pareback.data.loading import load_table
 from pareback.data.table import Table
 from pareback.objectives.regression.formula.random_terms import RandomTerm
@@ -137,7 +138,7 @@ class Roles:
             raise InputError(
                 f"The {role} must be numbers, but {column.name!r} holds text, such as {column.levels[0]!r}."
             )
-        if ROLES[role].is_labels and (np.abs(column.values) > 2**53).any():
+        if ROLES[role].is_labels and has_long_numbers(column):
             raise InputError(f"The labels in {column.name!r} have too many digits to be told apart. Give them as text.")
         self.columns.setdefault(role, []).append(column)
 

@@ -20,7 +20,8 @@ from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, Notice
 from pareback.core.provenance import fingerprint
 from pareback.data.column import Kind
-from pareback.data.eligibility import REPEATING_ID, id_names
+from pareback.data.eligibility import REPEATING_ID
+from pareback.data.identifiers import id_names
 from pareback.data.layouts import file_layouts
 from pareback.data.limits import check_memory
 from pareback.data.options import Reading, as_tuple
