@@ -248,7 +248,8 @@ def test_a_file_is_read_in_batches_and_its_bad_rows_are_reported(tmp_path, monke
 def test_a_formula_is_spelled_for_a_reader():
     frame = patients(5).rename(columns={"x": "birth weight"})
     formula = "y ~ `birth weight` + np.log(Q('dose')) + C(region, Treatment('US')) + I(price ** 2)"
-    assert readable_formula("Surv(t, e)", learned(formula, frame)[0], ["log(years)"], ["site"], "w") == (
+    others = ["strata(site)", "offset(log(years))"]
+    assert readable_formula("Surv(t, e)", learned(formula, frame)[0], others, "w") == (
         "Surv(t, e) ~ birth weight + log(dose) + factor(region, reference 'US') + I(price^2) + strata(site)"
         " + offset(log(years)), weighted by w"
     )
