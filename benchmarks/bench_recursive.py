@@ -70,16 +70,24 @@ def model_for(library, regression=False):
     return kind(**{"n_estimators": 40, "random_state": 0} | settings)
 
 
+def real_table(name):
+    path = Path(os.environ.get("PAREBACK_DATA", "data"), f"{name}.parquet")
+    if not path.exists():
+        raise Skip(f"{path.name} is not in the folder that PAREBACK_DATA names")
+    frame = pd.read_parquet(path)
+    return frame.drop(columns="target"), frame["target"].to_numpy()
+
+
+def as_codes(frame):
+    return frame.apply(lambda each: each if each.dtype.kind in "biuf" else each.astype("category").cat.codes)
+
+
 class Job:
     """One split of one table, with a model."""
 
     def __init__(self, library, table, split, decoys=True, rows=None, one_fold=False):
-        path = Path(os.environ.get("PAREBACK_DATA", "data"), f"{table}.parquet")
-        if not path.exists():
-            raise Skip(f"{path.name} is not in the folder that PAREBACK_DATA names")
-        frame, regression = pd.read_parquet(path), table == "ames"
-        y = frame.pop("target").to_numpy()
-        frame = frame.apply(lambda each: each if each.dtype.kind in "biuf" else each.astype("category").cat.codes)
+        (frame, y), regression = real_table(table), table == "ames"
+        frame = as_codes(frame)
         frame = with_decoys(frame, split) if decoys and table != "dna" else frame
         self.is_decoy = frame.columns.str.startswith("decoy")
         X, self.X_held, y, self.y_held = train_test_split(
@@ -105,6 +113,10 @@ class Outcome(NamedTuple):
     features: float
     decoys: float
 
+    @property
+    def kept(self):
+        return f"{self.features:.0f} features ({self.decoys:.1f} decoys)"
+
 
 def outcome_of(job, search):
     seconds, columns = timed(search, most=1)
@@ -129,7 +141,7 @@ def compare(library, peer_name, peer, target, *, size=None, tables=TABLES, split
         means.append(np.mean(pairs, axis=0))
         ours, theirs = map(Outcome._make, means[-1])
         shape = "{:,} × {}".format(*jobs[0].X.shape)
-        note = f"held-out loss {ours.loss:.4f} against {theirs.loss:.4f}; {_features(ours)} against {_features(theirs)}"
+        note = f"held-out loss {ours.loss:.4f} against {theirs.loss:.4f}; {ours.kept} against {theirs.kept}"
         yield Row(f"{work}, {table}, {shape}", peer_name, theirs.seconds, ours.seconds, note=note)
     ours, theirs = map(Outcome._make, np.mean(means, axis=0))
     work += f", mean of {len(tables) * splits} runs"
@@ -138,10 +150,6 @@ def compare(library, peer_name, peer, target, *, size=None, tables=TABLES, split
     limit = (f"at most {most_loss}", loss <= most_loss) if most_loss else ()
     yield Check(f"{work}: held-out loss over the peer's", f"{loss:.3f}", *limit)
     return ours, theirs
-
-
-def _features(outcome):
-    return f"{outcome.features:.0f} features ({outcome.decoys:.1f} decoys)"
 
 
 def rfecv(step):

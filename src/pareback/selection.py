@@ -57,8 +57,8 @@ def select(
         size: How many features the answer has, kept ones included: a count, a fraction (rounded down) or
             `(low, high)`. A categorical column or a group counts as one.
         choose: Which subset is the answer: "best" (the default), "last" (the default for p-values), "1se",
-            "within:0.01", or another of a regression's criteria. The recursive search takes the smallest subset
-            within one paired standard error of the best.
+            "within:0.01", or another of a regression's criteria. The recursive search takes what is left
+            once noise and near-copies are gone.
         patience: Stop once more than this many moves in a row would not help.
         tol: A move helps if it beats the best score so far by this much. Setting it makes `patience` default to 0.
         keep: Features that never leave.

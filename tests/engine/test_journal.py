@@ -487,7 +487,7 @@ def spoil(path, section, change):
 
 
 @pytest.mark.parametrize(
-    "run", [pb.select, partial(pb.select, method="recursive"), partial(pb.assess, outer=2, repeats=1)]
+    "run", [pb.select, partial(pb.select, method="recursive", size=1), partial(pb.assess, outer=2, repeats=1)]
 )
 def test_an_earlier_releases_other_scores_are_made_again(run, path, monkeypatch):
     objective = pb.CrossValidated(Moody(max_depth=2), *table(), cv=2)

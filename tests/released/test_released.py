@@ -57,13 +57,12 @@ def test_stored_fits_are_not_made_again(path, tmp_path, capsys):
     assert capsys.readouterr().out.count("scored") <= fresh - n_stored + n_witnesses
 
 
-@pytest.mark.parametrize(("kind", "section"), [("recursive", "estimates"), ("assessment", "assess")])
-def test_stored_estimates_and_outer_folds_are_not_made_again(kind, section, tmp_path):
-    call, short, _ = CHECKPOINTS[kind]
-    checkpoint = copied(HERE / f"0.2.0/{kind}.db", tmp_path)
-    assert entries(checkpoint, section) == 3
+def test_stored_outer_folds_are_not_made_again(tmp_path):
+    call, short, _ = CHECKPOINTS["assessment"]
+    checkpoint = copied(HERE / "0.2.0/assessment.db", tmp_path)
+    assert entries(checkpoint, "assess") == 3
     call(checkpoint=checkpoint, **short)
-    assert entries(checkpoint, section) == 3
+    assert entries(checkpoint, "assess") == 3
 
 
 @stored("closure.db", "arguments.db")

@@ -61,8 +61,8 @@ class Counted(RegressorMixin, BaseEstimator):
 
 def test_every_score_on_the_path_is_real_and_the_rest_are_marked_as_estimates(tmp_path):
     (X, y), model = data(seed=1), LGBMRegressor(**LIGHT)
-    result = select(pb.CrossValidated(model, X, y, cv=3))
-    assert result.selected == SIGNALS
+    result = select(pb.CrossValidated(model, X, y, cv=3), size=2)
+    assert len(result.steps[-1].features) == 1
     assert "from the trees" in result.evaluator
     left = set(range(24))
     for step in result.steps:
@@ -72,7 +72,7 @@ def test_every_score_on_the_path_is_real_and_the_rest_are_marked_as_estimates(tm
         left -= set(step.features)
         assert step.size == len(left)
         assert step.score == pytest.approx(cross_val_score(model, X[:, sorted(left)], y, cv=3).mean(), rel=1e-12)
-    assert len(result.steps[0].features) == 12
+    assert (len(result.steps[0].features), result.steps[0].reason) == (21, "no better than noise")
     result.save(tmp_path / "result.json")
     assert pb.load(tmp_path / "result.json").steps == result.steps
 
@@ -94,14 +94,72 @@ def test_one_of_two_copies_survives(model):
     assert select(pb.CrossValidated(model, X, y, cv=2), size=3).selected in (SIGNALS, (0, 1, 7))
 
 
-def test_a_round_that_takes_every_copy_of_a_weak_feature_is_retried():
+def test_a_weak_feature_survives_being_shared_among_many_copies():
     X, y = data(2000, 16)
     X[:, 8:] = X[:, [8]]
-    y = y + 2 * X[:, 3:8].sum(axis=1) + 0.5 * X[:, 8]
+    y = y + 2 * X[:, 3:8].sum(axis=1) + 0.2 * X[:, 8]
     result = select(pb.CrossValidated(Ridge(), X, y, cv=3))
-    assert len(result.selected) > 8
-    assert result.selected[:8] == tuple(range(8))
-    assert len(result.steps[0].features) < 8
+    assert (len(result.selected), result.selected[:8]) == (9, tuple(range(8)))
+    assert result.steps[0].reason == "a near-copy stays"
+
+
+def test_of_near_copies_the_kept_or_the_cheap_one_stays():
+    X, y = data(p=6)
+    X[:, 3:5] = X[:, [2]] + 0.01 * X[:, 3:5]
+    objective = pb.CrossValidated(Ridge(), X, y, cv=3)
+    assert select(objective, keep=[4]).selected == (0, 1, 4)
+    assert select(objective, costs=[1, 1, 3, 2, 3, 1], max_cost=20).selected == (0, 1, 3)
+
+
+def test_near_copies_whose_difference_matters_both_stay():
+    X, y = data(p=8)
+    X[:, 4] = X[:, 3] + 0.1 * X[:, 4]
+    assert select(pb.CrossValidated(LinearRegression(), X, y + 5 * (X[:, 4] - X[:, 3]))).selected == (0, 1, 2, 3, 4)
+
+
+def test_features_too_weak_to_beat_noise_alone_stay_together():
+    rng = np.random.default_rng(0)
+    signal = rng.normal(size=500)
+    X, y = signal[:, None] + 1.5 * rng.normal(size=(500, 40)), signal + 0.5 * rng.normal(size=500)
+    result = select(pb.CrossValidated(Ridge(), X, y))
+    assert result.score >= result.start_score
+    assert len(result.selected) > 10
+    assert not result.notices
+
+
+def test_where_nothing_beats_noise_the_answer_is_nothing_and_says_so():
+    objective = pb.CrossValidated(Ridge(), data()[0], data(seed=2)[1])
+    for options, size, text in (
+        ({}, 0, "No feature does"),
+        ({"keep": [3]}, 1, "beyond those kept"),
+        ({"size": 2}, 2, "No"),
+    ):
+        result = select(objective, **options)
+        assert len(result.selected) == size
+        (notice,) = result.notices
+        assert text in notice.text
+        assert "better than noise" in notice.text
+
+
+def test_step_limits_the_rounds_and_leaves_the_answer():
+    result = select(linear()), pb.select(linear(), pb.Recursive(step=0.25))
+    assert [len(each.steps[0].features) for each in result] == [21, 6]
+    assert result[0].selected == result[1].selected == SIGNALS
+
+
+def test_a_model_that_refuses_shuffled_columns_is_pruned_by_its_scores():
+    X, y = data(p=8)
+
+    class Strict(Ridge):
+        def fit(self, rows, y):
+            if not all(np.isin(X, row).sum(axis=1).max() == len(row) for row in rows[:3]):
+                raise ValueError("an unknown row")
+            return super().fit(rows, y)
+
+    result = select(pb.CrossValidated(Strict(), X, y, cv=2))
+    assert set(SIGNALS) <= set(result.selected)
+    assert result.score == max(subset.score for subset in result.subsets.values())
+    assert any("shuffled columns (ValueError: an unknown row)" in notice.text for notice in result.notices)
 
 
 def test_the_paired_error_is_that_of_the_rows_differences():
@@ -155,8 +213,9 @@ def test_a_dear_feature_does_not_take_the_cheap_ones_with_it():
 
 def test_budgets_and_the_callback_end_it():
     Counted.fits = 0
-    result = select(linear(Counted()), max_evaluations=3)
-    assert (result.stop_reason, result.n_evaluations, Counted.fits) == ("max_evaluations", 3, 9)
+    result = select(linear(Counted()), max_evaluations=2)
+    # The three folds of the start, and four tables with shadows.
+    assert (result.stop_reason, result.n_evaluations, Counted.fits) == ("max_evaluations", 2, 7)
     assert select(linear(), max_seconds=0).stop_reason == "max_seconds"
     assert len(select(linear(), callback=lambda step: len(step.features) > 1).steps) == 1
 
@@ -175,7 +234,7 @@ def test_a_resumed_run_repeats_no_fit_and_gives_the_fresh_answer(tmp_path):
         return select(linear(Counted()), size=2, **options), Counted.fits
 
     fresh, all_fits = counting()
-    _, early = counting(checkpoint=tmp_path / "run.db", max_evaluations=5)
+    _, early = counting(checkpoint=tmp_path / "run.db", max_evaluations=3)
     resumed, late = counting(checkpoint=tmp_path / "run.db")
     assert resumed.steps == fresh.steps
     assert 0 < early == all_fits - late + resuming._FEW  # It scores that many again, to check the journal.
@@ -185,11 +244,11 @@ def test_a_resumed_run_repeats_no_fit_and_gives_the_fresh_answer(tmp_path):
 
 
 def test_failures():
-    assert select(linear(Counted(fails_at=[12]))).selected == SIGNALS
+    assert select(linear(Counted(fails_at=[3]))).selected[:3] == SIGNALS
     with pytest.raises(ArithmeticError, match="no such model"):
         select(linear(Counted(fails_at=[24])))
     with pytest.warns(pb.SelectionWarning):
-        assert select(linear(Counted(fails_at=[2]))).stop_reason == "failed"
+        assert select(linear(Counted(fails_at=[2])), choose="1se").stop_reason == "failed"
 
 
 def test_a_feature_that_cannot_be_permuted_goes_last():
@@ -291,7 +350,7 @@ def test_refusals(objective, search, options, message):
 def test_a_long_exact_search_names_it_early(options, told, monkeypatch, capsys):
     monkeypatch.setattr(display, "STRETCH", 0.01)
     monkeypatch.setattr(display, "LONG", 0.5)
-    pb.select(linear(Counted(seconds=0.003), cv=2), callback=lambda step: True, **options)
+    pb.select(linear(Counted(seconds=0.003), cv=2), "backward", callback=lambda step: True, **options)
     assert capsys.readouterr().err.count("minutes. The method 'recursive'") == told
 
 

@@ -232,11 +232,30 @@ class DropEstimates(NamedTuple):
     shifts: FloatArray
 
 
+class Needless(NamedTuple):
+    """The units that a subset can do without. Each array has an entry for each unit."""
+
+    #: Whether it does no better than shuffled columns.
+    noise: BoolArray
+    #: Whether a near-copy of it stays.
+    copies: BoolArray
+    #: Its claim to stay all the same, on any scale.
+    worth: FloatArray
+
+
 class EstimatingEvaluator(Evaluator):
     """An evaluator that can also judge the subsets that it has scored, without refitting their neighbours."""
 
     @abstractmethod
     def estimates(self, mask: BoolArray) -> DropEstimates: ...
+
+    @abstractmethod
+    def needless(self, mask: BoolArray, free: BoolArray, costs: FloatArray | None) -> Needless | None:
+        """The verdict on those units of a subset that are `free` to leave, or None if noise cannot be told.
+
+        The first call measures the noise, with a few fits, and later ones must be for parts of that subset. Of a set
+        of near-copies, the one that `costs` least stays.
+        """
 
     @abstractmethod
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:

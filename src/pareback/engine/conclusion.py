@@ -155,7 +155,7 @@ def _report_trouble(run: Run, reason: StopReason) -> None:
 def _point_to_smaller(run: Run, chosen: Node) -> None:
     """Mention a much smaller subset that the one-standard-error rule would take, unless the user chose a rule."""
     choice = run.plan.choice
-    if run.options.choose is None and choice.criterion.has_folds and not choice.paired_error:
+    if run.options.choose is None and choice.criterion.has_folds and choice.rule == "best":
         eligible = list(filter(run.plan.eligible, run.trace.nodes))
         size = choice._replace(rule="1se").pick(eligible or [chosen]).size
         if size <= min(_MUCH_SMALLER * chosen.size, chosen.size - 2):

@@ -77,17 +77,12 @@ class Choice(NamedTuple):
     criterion: Criterion
     #: How much worse than the best a smaller subset may be.
     within: float = 0.0
-    #: If set, that is one standard error of the two subsets' difference instead.
-    paired_error: Callable[[BoolArray, BoolArray], float] | None = None
 
     def pick(self, nodes: list[Node]) -> Node:
         """The answer among `nodes`, which are all allowed and in the order seen."""
         if self.rule == "last":
             return nodes[-1]
         best = self._smallest_within(nodes, min(map(_loss, nodes)))
-        if error := self.paired_error:
-            close = [node for node in nodes if _loss(node) <= _loss(best) + error(node.mask, best.mask)]
-            return min(best, *close, key=lambda node: node.size)
         allowance = best.standard_error if self.rule == "1se" else self.within
         return self._smallest_within(nodes, _loss(best) + allowance) if allowance > 0 else best
 

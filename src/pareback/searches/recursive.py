@@ -1,19 +1,29 @@
 """Backward elimination in rounds, which refits few subsets and estimates the rest.
 
-At each subset the evaluator estimates what every drop would cost, and `_shares` turns that into a ranking. Then
-`_drop_many` removes the tail of the ranking and checks by refitting that little was lost, or else `_drop_one` refits a
-short list. The walk ends once a subset is worse than the best beyond noise.
+The evaluator tells which features are noise or near-copies. `_drop_needless` removes them, and checks by refitting that
+little was lost. What is left is the default answer. Where fewer are wanted, the walk goes on by the estimates of what
+each drop would cost: `_drop_many` removes the tail of that ranking, and `_drop_one` refits a short list.
 """
 
 import math
 from dataclasses import dataclass, replace
-from typing import Protocol, cast, runtime_checkable
+from typing import Literal, Protocol, cast, runtime_checkable
 
 import numpy as np
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.errors import InputError, real_number, whole_number
-from pareback.core.protocol import DROP, EVERY, DropEstimates, EstimatingEvaluator, Scan, Status, first_lowest, slack
+from pareback.core.protocol import (
+    DROP,
+    EVERY,
+    DropEstimates,
+    EstimatingEvaluator,
+    Needless,
+    Scan,
+    Status,
+    first_lowest,
+    slack,
+)
 from pareback.core.trace import Move, Node, ScanRecord
 from pareback.core.units import Units
 from pareback.engine.context import Context
@@ -22,14 +32,16 @@ from pareback.engine.run import Cursor, Run, Search
 from pareback.results.result import StopReason
 from pareback.searches.greedy import arrival
 
-#: A round drops the features that together hold this share of the estimated loss, and at least this share of them.
+#: Past the default answer, a round drops the features that together hold this share of the estimated loss, and
+#: at least this share of them.
 _NEGLIGIBLE, _LEAST_STEP = 0.03, 1 / 8
 #: From this size down to a `size` that was asked for, any feature that matters leaves alone.
 _NEAR_THE_END = 20
-#: A loss of more than this many paired standard errors is no noise.
-_NOISE = 2.0
-#: A round that loses more is tried again with the features that hold this share of its estimated loss.
-_RETRIED = 0.15
+#: A loss of more than this many paired standard errors is no chance.
+_CLEAR = 2.0
+#: Why the units of each mask of `Needless` leave.
+_REASONS = "no better than noise", "a near-copy stays"
+_ONLY_NOISE = "No feature{} does better than noise: shuffled copies of the columns matter as much to the model."
 
 
 @runtime_checkable
@@ -41,23 +53,23 @@ class _Estimable(Protocol):
 class Recursive(Search):
     """Backward elimination in rounds, for a `CrossValidated` model that is slow to fit. Approximate.
 
-    Each round fits the folds once, estimates every drop by permutation, and drops the features that matter least.
-    Every score on the path is real. By default the answer is the smallest subset within one paired standard error of
-    the best.
+    It drops the features that matter no more to the model than shuffled copies of the columns do, and all but one of
+    any near-copies. By default the answer is what is left, which may be nothing. Every score on the path is real.
 
     Args:
-        step: The largest share of the features that one round may drop.
+        step: The largest share of the features that one round may drop. By default, noise leaves all at once and
+            other features by half at most.
         shortlist: How many of the most promising drops are refitted when one feature is to go.
     """
 
-    step: float = 0.5
+    step: float | None = None
     shortlist: int = 3
 
     name = "recursive"
     approximate = True
 
     def resolve(self, run: Run) -> Search:
-        if not 0 < real_number("step", self.step) <= 1:
+        if self.step is not None and not 0 < real_number("step", self.step) <= 1:
             raise InputError(f"`step` must be a share of the features, above 0 and at most 1, not {self.step!r}.")
         whole_number("shortlist", self.shortlist, 1)
         if not isinstance(run.problem, _Estimable):
@@ -82,18 +94,22 @@ def advice_for(run: Run, search: Search) -> str | None:
 
 
 class _Elimination:
-    """One walk of the recursive search. It gives the run its own evaluator, and the paired rule for the answer."""
+    """One walk of the recursive search. It gives the run its own evaluator, and its own default for `choose`."""
 
     def __init__(self, settings: Recursive, run: Run) -> None:
         self._settings, self._run, problem = settings, run, cast(_Estimable, run.problem)
         run.evaluator = self._evaluator = problem.estimating_evaluator(run.space.units, run.context)
-        if run.options.choose is None:
-            run.plan = replace(run.plan, choice=run.plan.choice._replace(paired_error=self._evaluator.paired_error))
+        self._stops_itself = run.options.patience is None and run.options.tol is None
+        #: The latest verdict, which holds until all its units have left. It stays None if noise cannot be told.
+        self._verdict: Needless | None = None
+        #: The units that a refit has shown to be needed, whatever the verdict.
+        self._needed = np.zeros(len(run.space), dtype=bool)
+        self._choose("last")
 
     def walk(self) -> StopReason:
-        run, options = self._run, self._run.options
-        stopping_rule, stops_itself = run.stopping_rule(), options.patience is None and options.tol is None
+        run, stopping_rule = self._run, self._run.stopping_rule()
         cursor = run.begin(run.plan.origin(DROP))
+        is_judging = True
         while math.isfinite(cursor.node.loss):
             node, legal = cursor.node, run.space.legal(cursor.node.mask, DROP)
             if not len(legal):
@@ -103,11 +119,14 @@ class _Elimination:
             node.scans.append(record := ScanRecord(DROP, legal, guesses))
             if node.size <= run.plan.low:
                 return arrival(run.plan)
-            if stops_itself and self._is_past_the_answer(node):
-                return StopReason.NO_IMPROVEMENT
-            shares = _shares(estimates)
-            order = self._in_order(node, legal, shares)
-            onward = self._drop_many(node, record, order, shares) or self._drop_one(cursor, record, order)
+            onward = self._drop_needless(node, record) if is_judging else None
+            if onward is None:
+                is_judging = False
+                if self._stops_itself and self._is_far_enough(node):
+                    return StopReason.NO_IMPROVEMENT
+                shares = _shares(estimates)
+                order = self._in_order(node, legal, shares)
+                onward = self._drop_many(node, record, order, shares) or self._drop_one(cursor, record, order)
             if onward is None:
                 return run.dead_end(cursor, DROP)
             assert onward.node.move is not None
@@ -115,6 +134,44 @@ class _Elimination:
                 return StopReason.NO_IMPROVEMENT
             run.record((cursor := onward).node)
         return StopReason.FAILED
+
+    def _choose(self, rule: Literal["best", "last"]) -> None:
+        """Set the rule for the answer, unless the user's options do."""
+        if self._stops_itself and (run := self._run).options.choose is None:
+            run.plan = replace(run.plan, choice=run.plan.choice._replace(rule=rule))
+
+    def _drop_needless(self, node: Node, record: ScanRecord) -> Cursor | None:
+        """Drop noise and near-copies. Returns None if there are none to drop.
+
+        Many weak features may together matter, though none beats noise. So if the score falls below that of the start,
+        which no luck went into choosing, half as many again stay, and so on until it is as good.
+        """
+        run, start, free = self._run, self._run.trace.nodes[0], node.mask & self._run.space.free
+        if not self._verdict or not (free & ~self._needed & (self._verdict.noise | self._verdict.copies)).any():
+            run.budget.spend(int(node is start))  # for the shadows
+            self._verdict = self._evaluator.needless(node.mask, free, run.space.costs)
+            if self._verdict is None:
+                self._choose("best")
+                return None
+        noise, copies = self._verdict.noise & ~self._needed, self._verdict.copies & ~self._needed
+        order = record.units[(noise | copies)[record.units]]
+        order = order[np.lexsort((self._verdict.worth[order], copies[order]))]
+        most = math.ceil((self._settings.step or 1) * len(record.units))
+        units = self._allowed(node, order[: min(most, node.size - (not self._evaluator.scores_empty))])
+        # The score of the survivors is flattered by their luck, so it gets less allowance than that of none.
+        errors = _CLEAR if noise[free].all() else _CLEAR / 2
+        while units:
+            reasons = (text for text, mask in zip(_REASONS, (noise, copies), strict=True) if mask[units].any())
+            onward = self._without(node, record, units, ", or ".join(reasons))
+            if self._excess(onward.node, start, errors) <= 0:
+                break
+            # Near-copies come back first, and bring no noise with them.
+            back = min(max((int(free.sum()) - len(units)) // 2, 1), int(copies[units].sum()) or len(units))
+            units, errors = units[:-back], 0
+            self._needed[order[len(units) :]] = True
+        if most >= len(order) and (noise & ~self._needed)[free].all():
+            run.context.notify(_ONLY_NOISE.format(" beyond those kept" if run.space.kept.any() else ""))
+        return onward if units else None
 
     def _in_order(self, node: Node, legal: IntArray, shares: FloatArray) -> IntArray:
         """The legal drops, least important first. Over `max_cost` that is for the money, led by the unaffordable."""
@@ -126,28 +183,26 @@ class _Elimination:
 
     def _drop_many(self, node: Node, record: ScanRecord, order: IntArray, shares: FloatArray) -> Cursor | None:
         """Make a round of two or more drops from the front of `order`. Returns None if only one feature should go."""
-        run, plan = self._run, self._run.plan
+        plan = self._run.plan
         must_go_on = not plan.eligible(node)
         least = 1 if must_go_on and node.size <= _NEAR_THE_END else math.ceil(_LEAST_STEP * len(order))
         # Rounds shrink on the way to a `size`, since the last few drops decide the answer.
-        most = int(self._settings.step * (node.size - plan.high if node.size > plan.high else len(order)))
-        held = shares[order].cumsum()
-        count = min(max(int(held.searchsorted(_NEGLIGIBLE, "right")), least), most)
+        most = int((self._settings.step or 0.5) * (node.size - plan.high if node.size > plan.high else len(order)))
+        count = min(max(int(shares[order].cumsum().searchsorted(_NEGLIGIBLE, "right")), least), most)
         while len(units := self._allowed(node, order[:count])) > 1:
-            run.budget.spend(1)
-            places = record.units.searchsorted(units)
-            onward = run.jump(node, Move(record, int(places[0]), units[0], math.nan, others=tuple(units[1:])))
-            excess = self._excess(onward.node, node) if math.isfinite(onward.node.loss) else math.inf
-            if excess <= 0:
+            onward = self._without(node, record, units)
+            # A loss beyond the sum of the estimates means that features which hid each other left together.
+            rises = record.scan.loss[record.units.searchsorted(units)] - node.loss
+            if self._excess(onward.node, node) <= np.nansum(rises.clip(0)):
                 return onward
-            count = int(held.searchsorted(_RETRIED * shares[units].sum(), "right"))
-            count = max(count, least) if must_go_on else count
-            if not 0 < count < len(units):
-                # No fewer stand out. The loss is then accepted, unless features that hid each other left together.
-                if excess <= (record.scan.loss[places] - node.loss).clip(0).sum():
-                    return onward
-                count = len(units) // 2
+            count = len(units) // 2
         return None
+
+    def _without(self, node: Node, record: ScanRecord, units: list[int], reason: str | None = None) -> Cursor:
+        """Refit without `units`. The trace does not know of it yet."""
+        self._run.budget.spend(1)
+        place = int(record.units.searchsorted(units[0]))
+        return self._run.jump(node, Move(record, place, units[0], math.nan, reason, others=tuple(units[1:])))
 
     def _drop_one(self, cursor: Cursor, record: ScanRecord, order: IntArray) -> Cursor | None:
         """Drop the best of a short list, found by refitting. If all of that list fail, try the next."""
@@ -179,14 +234,18 @@ class _Elimination:
                 break
         return units
 
-    def _excess(self, node: Node, rival: Node) -> float:
-        """How much more `node` loses than `rival`, beyond noise."""
-        noise = _NOISE * self._evaluator.paired_error(node.mask, rival.mask)
-        return node.loss - rival.loss - noise - slack(rival.loss, self._run.criterion.scale)
+    def _excess(self, node: Node, rival: Node, errors: float = _CLEAR) -> float:
+        """How much more `node` loses than `rival`, beyond that many standard errors."""
+        if not math.isfinite(node.loss):
+            return math.inf
+        chance = errors * self._evaluator.paired_error(node.mask, rival.mask)
+        return node.loss - rival.loss - chance - slack(rival.loss, self._run.criterion.scale)
 
-    def _is_past_the_answer(self, node: Node) -> bool:
-        """Whether `node` is clearly worse than the best subset so far, and would not be chosen."""
+    def _is_far_enough(self, node: Node) -> bool:
+        """Whether `node` is the default answer, or else is clearly worse than the best and would not be chosen."""
         plan = self._run.plan
+        if plan.options.choose is None and self._verdict is not None:
+            return plan.eligible(node)
         eligible = [each for each in self._run.trace.nodes if plan.eligible(each)]
         if not eligible or plan.choice.pick(eligible) is node:
             return False

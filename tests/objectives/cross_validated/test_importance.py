@@ -108,6 +108,9 @@ CASES = [
     (DecisionTreeRegressor(random_state=0), "missing", "value"),
     (make_pipeline(StandardScaler(), SVC()), "complete", "two"),
     (SVR(), "complete", "value"),
+    (make_pipeline(StandardScaler(), linear_model.LogisticRegression()), "complete", "three"),
+    (linear_model.RidgeClassifier(), "complete", "two"),
+    (linear_model.Lasso(0.1), "complete", "value"),
 ]
 
 

@@ -75,8 +75,11 @@ class CrossValidatedProblem(RowProblem):
 
     def estimating_evaluator(self, units: Units, context: Context) -> EstimatingEvaluator:
         from pareback.objectives.cross_validated.importance.evaluator import PermutationEvaluator
+        from pareback.objectives.cross_validated.importance.shadows import Clusters
 
-        return PermutationEvaluator(self.as_scored, self.folds, units, context)
+        layout = self.layout()
+        codes = np.unique(self.originals if layout.groups is None else layout.groups, return_inverse=True)[1]
+        return PermutationEvaluator(self.as_scored, self.folds, Clusters(codes, layout.ordered), units, context)
 
     @cached_property
     def _is_fast(self) -> bool:

@@ -1,20 +1,23 @@
 """One fit of one fold: its loss, how that varies with the test rows, and what permuting each unit does to it.
 
-A unit's *effects* are a pair, as in `DropEstimates`: the rise in the loss, and how far the predictions move.
+A unit has four *effects*. The first two are those of `DropEstimates`: the rise in the loss, and how far the predictions
+move. The others tell how sure a rise is: they sum, over blocks of test rows, the rise in the error and its square.
 """
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit
 
 from pareback.core.arrays import FloatArray, IntArray
+from pareback.numerics.metrics.named import RegressionMetric
 from pareback.objectives.cross_validated.estimators import Unsupported
 from pareback.objectives.cross_validated.evaluators.metrics import metric_on
 from pareback.objectives.cross_validated.folds import Folds
@@ -27,6 +30,7 @@ from pareback.objectives.cross_validated.rows import coded
 _BLOCKS = 50
 #: For each method of a model, the method of a metric that scores its responses.
 _SCORED_BY = {"predict": "of_predictions", "predict_proba": "of_probabilities", "decision_function": "of_decisions"}
+_BY_PREDICTING = "a prediction for each feature"
 
 
 class FoldRequest(NamedTuple):
@@ -47,23 +51,30 @@ class FoldFindings(NamedTuple):
     #: The effects of each unit, or None if they were put off.
     effects: list[list[float]] | None = None
     #: What the effects came from, in words.
-    source: str = "a prediction for each feature"
+    source: str = _BY_PREDICTING
     #: What the model raised on permuted rows, if anything.
     failure: str | None = None
+    #: How many blocks the effects sum over. Up to release 0.2.0, a journal's had no such sums.
+    n_blocks: int = 0
 
 
 def study_fold(learner: Learner, folds: Folds, request: FoldRequest) -> FoldFindings:
     """Fit one fold, and estimate from that model what dropping each unit would cost."""
     fit = _FoldFit(learner, folds, request)
-    if not math.isfinite(fit.loss):
-        return FoldFindings(fit.loss, [])
     with learner.running():
         # Working from the model's responses is only a shortcut. Whatever goes wrong in it, the scorer is asked.
         with suppress(Exception):
-            findings = _Responses(fit).findings()
-            if not np.isnan(findings.effects or 0).any():
-                return findings
+            return _Responses(fit).findings()
         return fit.findings()
+
+
+def fold_shifts(learner: Learner, folds: Folds, request: FoldRequest) -> list[float]:
+    """The shifts that `study_fold` would find, with no scoring if they need none."""
+    fit = _FoldFit(learner, folds, request)
+    with learner.running():
+        with suppress(Exception):
+            return list(_Responses(fit).effects()[0][:, 1].tolist())
+        return [effects[1] for effects in fit.findings().effects or ()]
 
 
 class _FoldFit:
@@ -75,16 +86,20 @@ class _FoldFit:
         self.units = np.unique(self.owners)
         self.train, self.test = folds[fold]
         self.model = learner.fit(self.positions, self.train)
-        self.loss = self._loss_on(np.arange(len(self.test)))
         # A test row takes a permuted value from its donor. Donors are training rows, since a fold may test one row,
         # or one group in which a feature is constant.
         shuffled = np.random.default_rng([fold, len(self.positions)]).permutation(self.train)
         self.donors = np.resize(shuffled, len(self.test))
 
+    @cached_property
+    def loss(self) -> float:
+        return self._loss_on(np.arange(len(self.test)))
+
     def table(self, *rows: IntArray) -> Any:
         """A new table of these rows each time, since a step with copy=False writes to it."""
         return self.learner.table(self.positions, np.concatenate(rows))
 
+    @cached_property
     def blocks(self) -> IntArray:
         """Each test row's block for the jackknife. A group stays whole, and so does a stretch of time."""
         groups = self.learner.rows.groups if self.learner.queries is None else self.learner.queries
@@ -98,7 +113,9 @@ class _FoldFit:
 
         Once such units are the majority, each is refitted away instead. NaN then means that the drop itself fails.
         """
-        findings = FoldFindings(self.loss, _pseudo_values(self.loss, self._loss_on, self.blocks()))
+        if not math.isfinite(self.loss):
+            return FoldFindings(self.loss, [])
+        findings = FoldFindings(self.loss, _pseudo_values(self.loss, self._loss_on, self.blocks))
         if len(self.units) and not self.thorough:
             return findings
         both, losses = self.table(self.test, self.donors), np.full(len(self.units), np.nan)
@@ -111,7 +128,8 @@ class _FoldFit:
             for unit in failed:
                 with suppress(Exception):
                     losses[unit] = -self.learner.held_out(self.positions[self.owners != unit], self.train, self.test)
-        return findings._replace(effects=[[rise, abs(rise)] for rise in (losses - self.loss).tolist()])
+        effects = [[rise, abs(rise), rise, rise**2] for rise in (losses - self.loss).tolist()]
+        return findings._replace(effects=effects, n_blocks=1)
 
     def _loss_on(self, part: IntArray) -> float:
         return -self.learner.score(self.model, self.table(self.test[part]), self.test[part])
@@ -128,27 +146,67 @@ class _Responses:
         self._fit, learner = fit, fit.learner
         #: The user's own metric must get predictions in the shape that `predict` gives them.
         self._predicted: Any = None if learner.scoring.name else np.asarray(fit.model.predict(fit.table(fit.test)))
-        self._metric = self._metric_on(fit.test)
+        self._metric = None
+        with suppress(Exception):
+            self._metric = self._metric_on(fit.test)
         # Where the score reads labels, probabilities or decision values move more smoothly.
         asked = getattr(self._metric, "response", "predict")
         methods = ["predict"] if learner.classes is None else ["predict_proba", "decision_function"]
         self._method = next(name for name in methods if hasattr(fit.model, name) and asked in ("predict", name))
         self._response = self._respond(fit.table(fit.test), fit.test)
-        self._loss = float(self._losses(self._metric, self._response)[0])
-        if not math.isclose(self._loss, fit.loss, rel_tol=1e-3):
-            raise Unsupported("the responses do not give the model's score")
+        self._truth = self._target()
+        #: The loss of the responses, once they are known to give the model's score.
+        self._loss = math.nan
 
     def findings(self) -> FoldFindings:
+        """Where the responses do not give the score, the scorer is asked for the rises and the pseudo-values."""
         fit = self._fit
-        findings = FoldFindings(fit.loss, _pseudo_values(self._loss, self._loss_on, fit.blocks()))
-        if not len(fit.units):
-            return findings._replace(effects=[])
-        with suppress(Exception):  # Predicting gives the same estimates, only later.
-            return findings._replace(source=kind_of_terms(fit.model), effects=self._effects_from_terms().tolist())
-        return findings._replace(effects=self._effects_by_predicting().tolist()) if fit.thorough else findings
+        with suppress(Exception):
+            self._loss = float(self._losses(self._metric, self._response)[0])
+        # A named score of a regressor reads nothing else, so a second prediction is spared.
+        if isinstance(self._metric, RegressionMetric) and math.isfinite(self._loss):
+            fit.loss = self._loss
+        if not (math.isclose(self._loss, fit.loss, rel_tol=1e-3) and math.isfinite(fit.loss)):
+            if fit.learner.rows.y is None:
+                raise Unsupported("the responses may be the numbers of clusters")
+            self._loss = math.nan
+        effects, source = self.effects()
+        if math.isnan(self._loss) or np.isnan(effects).any():
+            findings = fit.findings()
+            if findings.effects is None or not len(effects):
+                return findings
+            effects[:, 0] = [each[0] for each in findings.effects]
+            effects[np.isnan(effects).any(axis=1)] = np.nan
+        else:
+            findings = FoldFindings(fit.loss, _pseudo_values(self._loss, self._loss_on, fit.blocks), source=source)
+        if len(effects) < len(fit.units):
+            return findings
+        if self._truth is None:
+            effects[:, 2:] = effects[:, :1] ** [1, 2]
+        return findings._replace(effects=effects.tolist(), n_blocks=1 if self._truth is None else len(set(fit.blocks)))
+
+    def effects(self) -> tuple[FloatArray, str]:
+        """Each unit's effects, as (units, 4), and their source. There are no rows if they are put off."""
+        if len(self._fit.units):
+            with suppress(Exception):  # Predicting gives the same estimates, only later.
+                return self._effects_from_terms(), kind_of_terms(self._fit.model)
+            if self._fit.thorough:
+                return self._effects_by_predicting(), _BY_PREDICTING
+        return np.zeros((0, 4)), _BY_PREDICTING
+
+    def _target(self) -> FloatArray | None:
+        """What the responses aim at, as (outputs, rows): for a classifier, whether a row is of each class."""
+        learner, test = self._fit.learner, self._fit.test
+        if learner.classes is not None:
+            truth = np.eye(len(learner.classes))[int(len(learner.classes) == 2) :, learner.rows.labels[1][test]]
+        elif learner.kind in ("regressor", "classifier") and learner.queries is None:
+            truth = np.asarray(learner.rows.y, float)[test].reshape(len(test), -1).T
+        else:
+            return None
+        return truth if truth.shape == self._response.shape[1:] else None
 
     def _effects_from_terms(self) -> FloatArray:
-        fit, effects = self._fit, np.zeros((len(self._fit.units), 2))
+        fit, effects = self._fit, np.zeros((len(self._fit.units), 4))
         both, offset = fit.table(fit.test, fit.donors), fit.learner.offset(fit.test)
         for units, responses in permuted_responses(fit.model, both, fit.owners, self._response[0], offset):
             effects[units] = self._effects(responses)
@@ -170,8 +228,18 @@ class _Responses:
         return np.concatenate(effects)
 
     def _effects(self, responses: FloatArray) -> FloatArray:
-        shifts = np.square(responses - self._response).mean(axis=(1, 2))
-        return np.stack([self._losses(self._metric, responses) - self._loss, shifts], axis=1)
+        fit, effects = self._fit, np.zeros((4, len(responses)))
+        if not math.isnan(self._loss):
+            effects[0] = self._losses(self._metric, responses) - self._loss
+        effects[1] = np.square(responses - self._response).mean(axis=(1, 2))
+        if self._truth is not None:
+            # Squared errors, whatever the score: one such as accuracy sees little, and has no value for each row.
+            scaled = expit if self._method == "decision_function" else np.asarray
+            now, then = (np.square(scaled(each) - self._truth).sum(axis=1) for each in (responses, self._response))
+            weights = 1 if fit.learner.rows.weights is None else fit.learner.rows.weights[fit.test]
+            by_block = (weights * (now - then)) @ np.eye(fit.blocks.max() + 1)[fit.blocks]
+            effects[2:] = by_block.sum(axis=1), np.square(by_block).sum(axis=1)
+        return effects.T
 
     def _respond(self, X: Any, rows: IntArray, copies: int = 1) -> FloatArray:
         """The responses to a table that holds `rows` that many times over."""

@@ -1,9 +1,10 @@
-"""The responses of a sum of trees or kernels with each unit permuted, in the time of a few predictions."""
+"""The responses of a sum of trees, kernels or linear terms with each unit permuted, in a few predictions' time."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import svm
 
@@ -25,7 +26,9 @@ def kind_of_terms(model: Any) -> str:
         return "the support vectors"
     if any(base.__module__.startswith(_TREE_PACKAGES) for base in type(final).__mro__):
         return "the trees"
-    raise Unsupported("it is no sum of trees or kernels")
+    if hasattr(final, "coef_"):
+        return "the coefficients"
+    raise Unsupported("it is no sum of trees, kernels or linear terms")
 
 
 def permuted_responses(
@@ -42,8 +45,8 @@ def permuted_responses(
         response: The model's own response to the test rows, as (outputs, rows).
         offset: What a boosted model adds to its sums for those rows, as (rows,) or (rows, outputs).
     """
-    read = _read_radial_kernel
-    if kind_of_terms(model) == "the trees":
+    read = _read_radial_kernel if (kind := kind_of_terms(model)) == "the support vectors" else _read_coefficients
+    if kind == "the trees":
         from pareback.objectives.cross_validated.importance.trees import read_trees as read  # It loads Numba.
     *steps, final = steps_of(model)
     for step in steps:
@@ -114,3 +117,25 @@ def _read_radial_kernel(model: Any, X: Any) -> tuple[Any, FloatArray, IntArray]:
     """As `read_trees`, for a support vector machine of one output."""
     (weights,) = np.asarray(model.dual_coef_)
     return _KernelSum(model.support_vectors_, weights, model._gamma), np.asarray(X, float), np.arange(X.shape[1])
+
+
+class _LinearSum(NamedTuple):
+    """f(x) = weights · x, where `weights` is (outputs, columns)."""
+
+    weights: FloatArray
+
+    def permuted(
+        self, X: FloatArray, donors: FloatArray, slots: IntArray, n_slots: int
+    ) -> tuple[FloatArray, FloatArray]:
+        """The sums and their changes, with the arguments and shapes of `Forest.permuted`."""
+        columns = np.flatnonzero(slots >= 0)
+        steps = (donors[:, columns] - X[:, columns]).T
+        by_slot = (sparse.csr_array((row[columns], (slots[columns], np.arange(len(columns))))) for row in self.weights)
+        return self.weights @ X.T, np.stack([each @ steps for each in by_slot], axis=1)
+
+
+def _read_coefficients(model: Any, X: Any) -> tuple[Any, FloatArray, IntArray]:
+    """As `read_trees`, for a linear model."""
+    if sparse.issparse(X):
+        raise Unsupported("predicting the rows that change is quicker")
+    return _LinearSum(np.atleast_2d(model.coef_)), np.asarray(X, float), np.arange(X.shape[1])

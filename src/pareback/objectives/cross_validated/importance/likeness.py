@@ -1,0 +1,74 @@
+"""How columns correlate: with each other, and from one row to the next."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.objectives.cross_validated.rows import is_table
+
+#: From this correlation, two columns are near-copies.
+_COPY = 0.95
+#: A long table is sampled in this many runs of this many rows.
+_RUNS, _RUN = 200, 10
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """The correlations of some units, each of which is one column. Other units are taken to be like none."""
+
+    #: In the order in which they are preferred as the one of their near-copies to stay.
+    units: IntArray
+    #: The size of each pair's correlation, as (units, units), with 0 on the diagonal.
+    correlations: FloatArray
+    #: The units that change little from row to row, as within a group or over time.
+    persistent: IntArray
+    #: How many clusters the rows come from.
+    n_clusters: int
+
+    @classmethod
+    def of(cls, units: IntArray, X: Any, n_clusters: int) -> Likeness:
+        """`X` has a column for each unit, on the rows of `sample`. A value stands for its rank, so text takes part."""
+        if sparse.issparse(X):
+            X = X.toarray()
+        elif is_table(X) and not isinstance(X, pd.DataFrame):
+            X = {column.name: column.to_numpy() for column in nw.from_native(X, eager_only=True).iter_columns()}
+        frame = pd.DataFrame(X)
+        ranks = np.zeros((len(units), max(len(frame), 1)))
+        for at, (_, column) in enumerate(frame.items()):
+            with suppress(TypeError):  # Values that have no order, such as lists, are like no others.
+                ranks[at] = column.factorize(sort=True)[0]
+        ranks -= ranks.mean(axis=1, keepdims=True)
+        ranks /= np.linalg.norm(ranks, axis=1, keepdims=True).clip(1e-9)
+        persistent = units[(ranks[:, 1:] * ranks[:, :-1]).sum(axis=1) > 0.5]
+        return cls(units, np.abs(ranks @ ranks.T) * (1 - np.eye(len(units))), persistent, n_clusters)
+
+    def closest(self, among: BoolArray) -> FloatArray:
+        """Each unit's largest correlation with another in the mask `among`."""
+        closest = np.zeros(len(among))
+        closest[self.units] = self.correlations[:, among[self.units]].max(axis=1, initial=0)
+        return closest.clip(max=1)
+
+    def leaders(self, mask: BoolArray) -> IntArray:
+        """For each unit of a subset, the preferred one of which it is a near-copy, or else itself."""
+        leaders, unled = np.arange(len(mask)), mask[self.units]
+        for at, unit in enumerate(self.units.tolist()):
+            if unled[at]:
+                followers = unled & (self.correlations[at] >= _COPY)
+                leaders[self.units[followers]] = unit
+                unled[followers] = unled[at] = False
+        return leaders
+
+
+def sample(clusters: IntArray) -> IntArray:
+    """The rows on which to compare columns, in the order of their clusters."""
+    starts = np.linspace(0, len(clusters), _RUNS, endpoint=False).astype(np.intp)
+    places = np.unique((starts[:, None] + np.arange(_RUN)).clip(max=len(clusters) - 1))
+    return np.take(clusters.argsort(kind="stable"), places)
