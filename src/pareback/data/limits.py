@@ -13,6 +13,8 @@ MAX_COLUMNS = 1_000_000
 #: A category with more levels is a candidate only when asked for.
 MANY_LEVELS = 1_000
 MAX_LEVELS = 10_000
+#: A regression's term that needs dense columns is refused if they pass both limits. Its fits would take many minutes.
+MAX_INDICATORS, MAX_INDICATOR_CELLS = 2_000, 100_000_000
 #: The share of the machine's memory that one set of matrices may take.
 MEMORY_SHARE = 0.75
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -45,7 +45,8 @@ class _RowCounts:
     """Counts of observations and their events, as one array. Sampling weights do not count."""
 
     def __init__(self, design: Design, columns: IntArray) -> None:
-        self._X, self.notes = design.dense(columns), []
+        self._design, self._columns, self.notes = design, columns, []
+        self._of_ones = cache(self._count_ones)
         # Where the target is a class, a whole weight says how many observations have it.
         are_cases = design.n_classes and design.weights is not None and not (design.weights % 1).any()
         weights = replace(design, sampling=None, weights=design.weights if are_cases else None).every_weight
@@ -59,13 +60,22 @@ class _RowCounts:
             self.notes.append("Counts are of rows, and a subject may have several.")
 
     def two_values(self, column: int) -> tuple[float, float] | None:
-        values = self._X[:, column]
+        values = self._design.dense(self._columns[[column]])[:, 0]
         low, high = float(values.min()), float(values.max())
         return (low, high) if low < high and ((values == low) | (values == high)).all() else None
 
     def of(self, column: int, value: float = 1.0, gaps: Sequence[int] = ()) -> FloatArray:
         """Of the rows where a column has a value, and none of the indicators `gaps` is set."""
-        return np.asarray(self._tallies @ ((self._X[:, column] == value) & ~self._X[:, list(gaps)].any(axis=1)))
+        if value == 1:
+            return self._of_ones(tuple(gaps))[:, column]
+        return np.asarray(self._outside(gaps) @ (self._design.dense(self._columns[[column]])[:, 0] == value))
+
+    def _count_ones(self, gaps: tuple[int, ...]) -> FloatArray:
+        """For every column at once, as there may be thousands of levels."""
+        return np.asarray(self._outside(gaps) @ (self._design.X[:, self._columns] == 1))
+
+    def _outside(self, gaps: Sequence[int]) -> FloatArray:
+        return np.asarray(self._tallies * ~self._design.dense(self._columns[list(gaps)]).any(axis=1))
 
 
 class _MomentCounts:

@@ -10,6 +10,7 @@ import numpy as np
 from pareback.core.arrays import BoolArray
 from pareback.core.errors import InputError
 from pareback.core.units import Units
+from pareback.data.limits import MAX_INDICATORS
 from pareback.engine.parallel.workers import Overdue, overdue_at
 from pareback.engine.plan import Options
 from pareback.engine.resources import Resources
@@ -67,6 +68,11 @@ def _infer(result: Result, asked: bool) -> Inference:
     problem = cast(RegressionBase, inputs_of(result).problem)
     if problem.rows():
         problem.reopened()  # It refuses rows that have changed.
+    if (widest := _widest(problem)) > MAX_INDICATORS:
+        raise InputError(
+            f"A candidate has {widest:,} coefficients, and the limit is {MAX_INDICATORS:,}. Give its column as "
+            "`random`, or merge rare levels."
+        )
     if not asked and problem.fits_all and _replay_work(result, problem) > MOST_REPLAYED:
         return _COSTLY
     selected = Units(result.features).mask(result.selected, "selected")
@@ -103,12 +109,19 @@ def _replay(
 
 def _split(result: Result, final: Slopes, asked: bool, known: dict[int, TermFigures], notes: list[str]) -> Inference:
     """The inference by splitting, but for the terms whose figures are already `known`."""
-    if not asked and result.n_evaluations * (result.n_rows or 0) > MOST_SPLIT:
+    # The test of a term with many coefficients takes as long as that many subsets, squared.
+    work = result.n_evaluations + _widest(cast(RegressionBase, inputs_of(result).problem)) ** 2
+    if not asked and work * (result.n_rows or 0) > MOST_SPLIT:
         return _COSTLY
     # The time limit holds only in this process, and the callback is for the steps of the real search.
     selection = Selection.of(result, 0, {"checkpoint": None} if asked else {"checkpoint": None, "n_jobs": 1})
     selection.options = replace(selection.options, callback=None)
     return _record(result, final, by_splitting(selection, final) | known, "splitting", notes)
+
+
+def _widest(problem: RegressionBase) -> int:
+    """The most columns that any candidate has."""
+    return int(np.bincount(problem.recipe.coding.owner).max())
 
 
 def _replay_work(result: Result, problem: RegressionBase) -> float:

@@ -54,7 +54,8 @@ class Slopes:
         self.is_adjusted = fit.naive_covariance is not None or fit.freedom is not None
         #: Whether Pearson's dispersion scales the errors, though the family takes it to be 1.
         self.is_quasi = not family.dispersed and (self.final.by_f or self._is_overdispersed())
-        self.covariance = fit.covariance[np.ix_(entries, entries)] * (self.final.pearson if self.is_quasi else 1.0)
+        covariance = self.naive if fit.naive_covariance is None else fit.covariance[np.ix_(entries, entries)]
+        self.covariance = covariance * self.final.pearson if self.is_quasi else covariance
         self.errors = np.sqrt(self.covariance.diagonal())
         self.df = fit.degrees_of_freedom(family.dispersed or self.is_quasi)[entries]
 

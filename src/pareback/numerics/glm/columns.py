@@ -34,6 +34,7 @@ class StandardColumns:
         self, X: Any, likelihood: Likelihood, rows: IntArray | None = None, strata: IntArray | None = None
     ) -> None:
         self.has_intercept, self.lead = likelihood.has_intercept, likelihood.has_intercept + likelihood.ancillary
+        self._spreads_by_range = likelihood.spreads_by_range
         self._weights, self._strata = likelihood.weights, strata if strata is not None and len(strata) > 1 else None
         #: Each row's share of the total weight, and then 1 for each ancillary parameter.
         self.shares = np.append(self._weights / self._weights.sum(), np.ones(likelihood.ancillary))
@@ -87,8 +88,8 @@ class StandardColumns:
         return values, reach
 
     def reach_of(self, rows: FloatArray) -> FloatArray:
-        """The spread of each of some columns. Without an intercept only differences count, so it is their range."""
-        return _extent(rows) if self.has_intercept else np.asarray(np.ptp(rows, axis=1))
+        """The spread of each of some columns."""
+        return np.asarray(np.ptp(rows, axis=1)) if self._spreads_by_range else _extent(rows)
 
     def factor(self, columns: IntArray) -> tuple[FloatArray, bool]:
         """A matrix with the correlations of some varying columns, and whether they are known to be their own basis."""

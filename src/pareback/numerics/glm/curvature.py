@@ -71,7 +71,7 @@ class Bordered(Curvature):
         """An ancillary parameter moves a row's slope as a column would that held `border` over `weights`."""
         rows = slice(self._rows)
         acting = self._edge[:, rows] / self._weights[rows].clip(np.finfo(float).tiny)
-        return np.asarray(columns[:, rows] + columns[:, self._rows :] @ acting)
+        return np.asarray(columns[..., rows] + columns[..., self._rows :] @ acting)
 
     def gram(self, left: FloatArray, right: FloatArray) -> FloatArray:
         gram = Diagonal(self._weights).gram(left, right)

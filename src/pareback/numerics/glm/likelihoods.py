@@ -58,6 +58,11 @@ class Likelihood(ABC):
         values, slopes = self.evaluate(eta)
         return values.item(), slopes, lambda: self.curvature(eta[0])
 
+    def row_derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The first and second derivatives by each row's predictor, for one model with one equation."""
+        _, slopes, curvature = self.expand(eta[None, None])
+        return slopes[0, 0, : len(self.y)], curvature().by_row()[: len(self.y)]
+
     def intercepts(self) -> FloatArray:
         """Where to start the intercept of each equation, and then the ancillary parameters."""
         return np.zeros(self.equations * self.has_intercept + self.ancillary)
@@ -100,6 +105,11 @@ class Likelihood(ABC):
         """The size of each model's change of predictor: the most that it changes in any row."""
         rows = change.reshape(len(change), -1)
         return np.asarray(np.maximum(np.maximum.reduce(rows, 1), -np.minimum.reduce(rows, 1)))
+
+    @property
+    def spreads_by_range(self) -> bool:
+        """Whether only the differences between rows count in `spread`."""
+        return not self.has_intercept
 
     def tolerance(self, value: float) -> float:
         """A gain smaller than this is not worth another step."""

@@ -68,6 +68,9 @@ class NegativeBinomial(Likelihood):
             _curvatures(self.y, mean, theta), np.maximum(corner, 2 * abs(slope) * theta * np.cosh(root) ** 2)
         )
 
+    def row_derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return _row_derivatives(self, *self._parameters(eta))
+
     def information(self, eta: FloatArray) -> Bordered:
         """That at a known θ, as in R. The entry of θ only holds its place."""
         mean, theta = self._parameters(eta[0])
@@ -127,8 +130,10 @@ class KnownTheta(Likelihood):
         return self._total(with_theta - with_y), slopes * self.weights
 
     def curvature(self, eta: FloatArray) -> Diagonal:
-        mean = np.exp(np.minimum(self._with_offset(eta[0]), _LINEAR))
-        return Diagonal(self.weights * _curvatures(self.y, mean, self._theta))
+        return Diagonal(self.row_derivatives(eta[0])[1])
+
+    def row_derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return _row_derivatives(self, np.exp(np.minimum(self._with_offset(eta), _LINEAR)), self._theta)
 
     def intercepts(self) -> FloatArray:
         return self._intercept
@@ -154,6 +159,11 @@ def _deviance_parts(y: FloatArray, logs: FloatArray, theta: FloatArray) -> tuple
         with_theta += theta * np.maximum(logs - _LINEAR, 0.0)
         with_y += y * np.minimum(logs + _LINEAR, 0.0)
     return with_theta, with_y, theta * error / total
+
+
+def _row_derivatives(likelihood: Likelihood, mean: FloatArray, theta: FloatArray) -> tuple[FloatArray, FloatArray]:
+    y, weights = likelihood.y, likelihood.weights
+    return weights * theta * (mean - y) / (mean + theta), weights * _curvatures(y, mean, theta)
 
 
 def _curvatures(y: FloatArray, mean: FloatArray, theta: FloatArray) -> FloatArray:

@@ -42,6 +42,10 @@ class ProportionalOdds(Likelihood):
         corner = self._to_gaps.T * (self._totals[1:-1] * odds * (1 + odds)) @ self._to_gaps
         return Bordered(bends.sum(axis=(0, 1)), upper - lower, corner + np.diag((lower - upper).sum(axis=1)))
 
+    def row_derivatives(self, eta: FloatArray) -> tuple[FloatArray, FloatArray]:
+        misses = self._misses(self._logits(eta[None]))[0][:, 0]
+        return misses[0] - misses[1], (misses * (1 - misses / self.weights).clip(0)).sum(axis=0)
+
     def ancillary_scores(self, eta: FloatArray) -> FloatArray:
         _, misses, gaps = self._terms(eta)
         barrier = self._to_gaps.T / np.expm1(gaps) @ self._sides[0] * self.weights
@@ -54,12 +58,22 @@ class ProportionalOdds(Likelihood):
 
     def _terms(self, eta: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         """For (models, rows and cuts): the rows' logistic losses, their weighted chances of each miss, and the gaps."""
+        logits = self._logits(eta)
+        beyond = np.maximum(logits.max(axis=0) - _LINEAR, 0.0)
+        misses, totals = self._misses(logits)
+        return np.log(totals[0] * totals[1]) + beyond, misses, eta[:, len(self.y) :] @ self._to_gaps.T
+
+    def _logits(self, eta: FloatArray) -> FloatArray:
+        """The log odds of each miss, (2, models, rows)."""
         rows, cuts = self._with_offset(eta[:, : len(self.y)]), eta[:, len(self.y) :]
         logits = cuts @ self._sides + self._absent[:, None]
         logits[0] += rows
         logits[1] -= rows
-        beyond = np.maximum(logits.max(axis=0) - _LINEAR, 0.0)
+        return np.asarray(logits)
+
+    def _misses(self, logits: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """The weighted chances, which overwrite `logits`, and 1 plus the odds."""
         odds = np.exp(logits.clip(-2 * _LINEAR, _LINEAR, out=logits), out=logits)
         totals = odds + 1.0
         odds *= self.weights / totals
-        return np.log(totals[0] * totals[1]) + beyond, odds, cuts @ self._to_gaps.T
+        return odds, totals

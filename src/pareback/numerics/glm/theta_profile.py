@@ -16,6 +16,7 @@ import numpy as np
 import scipy
 
 from pareback.core.arrays import FloatArray
+from pareback.numerics.glm.absorbed import Absorbed
 from pareback.numerics.glm.negative_binomial import KnownTheta, NegativeBinomial, theta_of
 from pareback.numerics.glm.newton import Model, Solution, newton
 
@@ -60,8 +61,11 @@ def highest_maximum(local: Solution, tighten: float) -> tuple[Solution, float]:
 
 class _Profile:
     def __init__(self, local: Solution) -> None:
-        assert isinstance(local.model.likelihood, NegativeBinomial)
-        self._likelihood, self._model = local.model.likelihood, local.model
+        likelihood = local.model.likelihood
+        self._absorbed = likelihood if isinstance(likelihood, Absorbed) else None
+        likelihood = self._absorbed.inner if self._absorbed else likelihood
+        assert isinstance(likelihood, NegativeBinomial)
+        self._likelihood, self._model = likelihood, local.model
         # The model's second column and its last row belong to θ.
         self._columns = np.delete(local.model.columns[:, :-1], 1, axis=0)
         self._largest = max(float(self._likelihood.y.max()), 1.0)
@@ -104,10 +108,12 @@ class _Profile:
 
     def at(self, level: float, near: _ProfilePoint | None) -> _ProfilePoint:
         theta = self._theta(level)
-        model = Model(KnownTheta(self._likelihood, theta), self._columns)
+        known = KnownTheta(self._likelihood, theta)
+        model = Model(self._absorbed.around(known) if self._absorbed else known, self._columns)
         fit = newton(model, None if near is None else np.delete(near.start, 1), _ROUGHLY)
         start = np.insert(fit.coefficients, 1, math.asinh(theta**-0.5))
-        slope = self._likelihood.slope_by_log_theta(self._model.predict(start[None]))
+        eta = self._model.predict(start[None])
+        slope = self._likelihood.slope_by_log_theta(self._absorbed.completed(eta) if self._absorbed else eta)
         return _ProfilePoint(level, fit.value + self._likelihood.saturated(theta), slope, start)
 
     def _theta(self, level: float) -> float:

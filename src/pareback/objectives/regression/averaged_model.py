@@ -13,7 +13,6 @@ from pareback.core.errors import InputError
 from pareback.data.table import Table
 from pareback.objectives.regression import shrinkage
 from pareback.objectives.regression.arrays import columns_of
-from pareback.objectives.regression.backends.wald import diverging
 from pareback.objectives.regression.family import linear_predictor
 from pareback.objectives.regression.final_model import FinalFit, coefficient_labels
 from pareback.objectives.regression.formula.random_terms import RandomTerm
@@ -38,7 +37,7 @@ class Member(NamedTuple):
         fit = family.tabulated(final.fit, final.recipe.response)[0]
         errors, size = np.sqrt(fit.covariance.diagonal()), fit.coefficients.size
         if final.design and fit.separated:
-            errors[diverging(final.design.X, fit).nonzero()] = np.nan
+            errors[final.diverging(fit).nonzero()] = np.nan
         figures = np.array([fit.coefficients.ravel(), errors[:size], fit.degrees_of_freedom(family.dispersed)[:size]])
         hazards = shrinkage.log_hazards(baselines) if (baselines := final.baselines()) else ()
         effects = (np.ravel(term.effects) for term in final.final_recipe().random)
@@ -66,7 +65,7 @@ class AveragedModel(RegressionModel):
         """Each member's linear predictor is the `mean` one, plus that of its own departures from the means."""
         recipe, rows = self._recipe, unpack(self._members, "<f8").reshape(self._n_members, -1)
         weights, estimates, others = np.split(rows, [1, 1 + len(self.table)], axis=1)
-        X = recipe.coding.matrix(table, table.matrix([table.find(name) for name in recipe.coding.plain]))
+        X = recipe.coding.compact(table, table.matrix([table.find(name) for name in recipe.coding.plain]))
         means = recipe.family.from_table(weights[:, 0] @ estimates, recipe.response)[1]
         departures, member = others - weights[:, 0] @ others, copy(self)
         for weight, own, rest, departure in zip(weights[:, 0], estimates, others, departures, strict=True):

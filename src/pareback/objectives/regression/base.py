@@ -11,9 +11,11 @@ from pareback.core.units import Units
 from pareback.engine.context import Context
 from pareback.engine.problem import Problem
 from pareback.objectives.regression.arrays import columns_of
+from pareback.objectives.regression.backends.absorbed.backend import AbsorbedBackend
 from pareback.objectives.regression.criteria import Penalties
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.evidence import events_notices
+from pareback.objectives.regression.final_absorbed import FinalAbsorbedFit
 from pareback.objectives.regression.final_mixed import FinalMixedFit
 from pareback.objectives.regression.final_model import FinalFit, final_model, fit_notices
 from pareback.objectives.regression.fits import Backend, Fit, Test
@@ -132,13 +134,16 @@ class RegressionBase(Problem):
         return model
 
     def _final_fit(self, fit: Fit, positions: IntArray, columns: IntArray) -> FinalFit:
-        recipe, rows, design = self.recipe.part(positions), self.rows(), None
-        if rows and (rows.random or fit.naive_covariance is not None or not rows.family.least_squares):
-            design = replace(rows, X=rows.dense(columns), y=rows.y.copy(), owner=recipe.coding.owner)
+        recipe, rows, design, backend = self.recipe.part(positions), self.rows(), None, self.backend
+        is_absorbed = isinstance(backend, AbsorbedBackend)
+        has_levels = isinstance(backend, AbsorbedBackend) and backend.holds_factor(columns)
+        if rows and (is_absorbed or rows.random or fit.naive_covariance is not None or not rows.family.least_squares):
+            X = rows.X[:, columns] if has_levels else rows.dense(columns)
+            design = replace(rows, X=X, y=rows.y.copy(), owner=recipe.coding.owner)
         place = {position: at for at, position in enumerate(positions.tolist())}
         marginal = {place[inner] for outer, inner in self.hierarchy if outer in place and inner in place}
-        final = FinalMixedFit if recipe.random else FinalFit
-        return final(fit, recipe, design, self.backend, columns, marginal, self._by_f)
+        final = FinalMixedFit if recipe.random else FinalAbsorbedFit if has_levels else FinalFit
+        return final(fit, recipe, design, backend, columns, marginal, self._by_f)
 
     @property
     def _by_f(self) -> bool:

@@ -225,6 +225,8 @@ def linear_predictor(X: FloatArray, coefficients: FloatArray, offset: FloatArray
     """A column for each equation. `coefficients` are a `Fit`'s; aliased ones count as zero."""
     known = np.where(np.isnan(coefficients), 0.0, coefficients)
     intercepts = known.shape[1] - X.shape[1]
-    # Unlike a matrix product, this gives equal rows exactly equal sums, and ranks depend on that.
-    eta: FloatArray = np.einsum("rc,ec->re", X, known[:, intercepts:]) + known[:, :intercepts].sum(axis=1)
+    # Unlike a dense matrix product, these give equal rows exactly equal sums, and ranks depend on that.
+    slopes = known[:, intercepts:]
+    sums = np.einsum("rc,ec->re", X, slopes) if isinstance(X, np.ndarray) else X @ slopes.T
+    eta: FloatArray = sums + known[:, :intercepts].sum(axis=1)
     return eta if offset is None else eta + offset[:, None]

@@ -98,7 +98,7 @@ class FinalMixedFit(FinalFit):
     def shrunk(self) -> shrinkage.Series:
         return ()
 
-    def _test(self, position: int, estimates: FloatArray, covariance: FloatArray) -> tuple[float, float, float]:
+    def _test(self, position: int, entries: IntArray) -> tuple[float, float, float]:
         leaving, data = self.recipe.coding.owner == position, self.backend.data
         if data.is_gaussian:
             found = wald_tests(self.design, self.fit, np.arange(len(leaving)), {position: leaving.nonzero()[0]})

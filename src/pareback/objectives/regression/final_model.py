@@ -10,13 +10,12 @@ from typing import Any, cast
 import numpy as np
 import scipy
 
-from pareback.core.arrays import Feature, FloatArray, IntArray
+from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, Notice, listing
 from pareback.core.protocol import DROP, EVERY
 from pareback.core.units import Units
 from pareback.engine.context import Context
 from pareback.objectives.regression import shrinkage
-from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.backends.wald import diverging, wald_tests, whitening
 from pareback.objectives.regression.criteria import Penalties, chi2_log_p, f_log_p
 from pareback.objectives.regression.design import Design
@@ -109,22 +108,23 @@ class FinalFit:
         entries = fit.slope_entries(self.recipe.family.has_intercept)
         known = ~np.isnan(fit.coefficients.ravel()[entries])
         entries, owner = entries[known], np.broadcast_to(coding.owner, known.shape)[known]
-        covariance = fit.naive[np.ix_(entries, entries)]
-        inverse = np.full_like(covariance, np.nan)
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            inverse = (root := whitening(covariance)).T @ root
+        with np.errstate(all="ignore"):
+            log_vifs = self._log_inflations(entries, owner)
         tests = []
         for position, name in enumerate(coding.features):
-            own = np.ix_(at := np.flatnonzero(owner == position), at)
-            test: tuple[float, float, float] = len(at), math.nan, math.nan
-            if position not in self.marginal and at.size:
+            own = entries[owner == position]
+            test: tuple[float, float, float] = len(own), math.nan, math.nan
+            if position not in self.marginal and own.size:
                 with suppress(InputError, np.linalg.LinAlgError), np.errstate(all="ignore"):  # it stays untested
-                    test = self._test(position, fit.coefficients.ravel()[entries[at]], covariance[own])
+                    test = self._test(position, own)
             with np.errstate(all="ignore"):
-                log_vif = np.linalg.slogdet(covariance[own])[1] + np.linalg.slogdet(inverse[own])[1]
-                vif = np.exp(log_vif / len(at)) if at.size else math.inf
+                vif = np.exp(log_vifs[position] / len(own)) if own.size else math.inf
             tests.append(TermTest(name, float(test[0]), float(test[1]), math.exp(test[2]), float(vif)))
         return tuple(tests)
+
+    def diverging(self, fit: Fit) -> BoolArray:
+        """Which coefficients of the separated `fit`, as its table shows it, run off to infinity."""
+        return diverging(cast(Design, self.design).X, fit)
 
     def hazard_tests(self) -> tuple[TermTest, ...]:
         design = self.design
@@ -149,27 +149,44 @@ class FinalFit:
         degree = 1 if design.family.least_squares else 20
         return shrinkage.series_of(lambda factor: sample.intercepts(self._linear, factor), degree)
 
-    def _test(self, position: int, estimates: FloatArray, covariance: FloatArray) -> tuple[float, float, float]:
-        """A term's degrees of freedom, statistic and log p."""
+    def _log_inflations(self, entries: IntArray, owner: IntArray) -> FloatArray:
+        """The log of each term's generalised VIF. `entries` are the estimated slopes, and `owner` has their terms."""
+        covariance = self.fit.naive[np.ix_(entries, entries)]
+        inverse = np.full_like(covariance, np.nan)
+        with suppress(np.linalg.LinAlgError):
+            inverse = (root := whitening(covariance)).T @ root
+        blocks = (np.ix_(owner == at, owner == at) for at in range(len(self.recipe.coding.features)))
+        return np.array([np.linalg.slogdet(covariance[own])[1] + np.linalg.slogdet(inverse[own])[1] for own in blocks])
+
+    def _test(self, position: int, entries: IntArray) -> tuple[float, float, float]:
+        """The degrees of freedom, statistic and log p of a term, whose estimated slopes are `entries`."""
         fit, design, leaving = self.fit, self.design, self.recipe.coding.owner == position
         if design and fit.naive_covariance is not None:
             found = wald_tests(design, fit, np.arange(len(leaving)), {position: leaving.nonzero()[0]})
             return found.df[0], found.f[0] * (1 if " F" in self.test_name else found.df[0]), found.log_p[0]
-        df, by_f, is_regular = len(estimates), self.test_name == "F", not np.isnan(fit.coefficients).any()
+        by_f, is_regular = self.test_name == "F", not np.isnan(fit.coefficients).any()
         if is_regular and design is None:
             # In least squares, Wald's statistic is the drop's own, and needs no fit.
-            rise = fit.dispersion * np.square(whitening(covariance) @ estimates).sum()
-        elif is_regular and not (by_f or fit.separated):
-            rise = max(self._aic_changes[position] + 2 * df, 0.0)
-        else:
-            without = (
-                self._refitter.refit((~leaving).nonzero()[0])[0] if design else self.backend.fit(self.columns[~leaving])
-            )
-            rise = without.deviance - fit.deviance if by_f else without.minus_2_log_l - fit.minus_2_log_l
-            df, rise = fit.rank - without.rank, max(rise, 0.0)
+            root = whitening(fit.naive[np.ix_(entries, entries)])
+            rise = fit.dispersion * np.square(root @ fit.coefficients.ravel()[entries]).sum()
+            return self._test_of(len(entries), rise)
+        if is_regular and not (by_f or fit.separated):
+            return self._test_of(len(entries), self._aic_changes[position] + 2 * len(entries))
+        if design:
+            return self._test_against(self._refitter.refit((~leaving).nonzero()[0])[0])
+        return self._test_against(self.backend.fit(self.columns[~leaving]))
+
+    def _test_against(self, without: Fit) -> tuple[float, float, float]:
+        fit, by_f = self.fit, self.test_name == "F"
+        rise = without.deviance - fit.deviance if by_f else without.minus_2_log_l - fit.minus_2_log_l
+        return self._test_of(fit.rank - without.rank, rise)
+
+    def _test_of(self, df: int, rise: float) -> tuple[float, float, float]:
+        """From the rise of the deviance for an F test, and otherwise from that of -2 log L."""
+        fit, rise = self.fit, max(rise, 0.0)
         if not df:
             return 0, math.nan, math.nan
-        if not by_f:
+        if self.test_name != "F":
             return df, rise, float(chi2_log_p(rise, df))
         statistic = np.divide(rise * fit.residual_df, df * fit.deviance)
         return df, statistic, float(f_log_p(statistic, df, fit.residual_df))
@@ -187,7 +204,7 @@ class FinalFit:
 
     @cached_property
     def _refitter(self) -> PlainBackend:
-        return cast(PlainBackend, backend_of(cast(Design, self.design)))
+        return (design := cast(Design, self.design)).family.backend(design)
 
     @cached_property
     def _linear(self) -> FloatArray:
@@ -207,7 +224,7 @@ def final_model(final: FinalFit, penalties: Penalties) -> RegressionModel:
     fit, leading = family.tabulated(final.fit, recipe.response)
     errors = np.sqrt(fit.covariance.diagonal() * (final.pearson if quasi else 1.0))
     if final.design and fit.separated:
-        errors[diverging(final.design.X, fit).nonzero()] = np.nan
+        errors[final.diverging(fit).nonzero()] = np.nan
     df = fit.degrees_of_freedom(quasi or family.dispersed)[: fit.coefficients.size]
     columns: list[Any] = [*coefficient_labels(recipe, leading)]
     columns += _inference(fit.coefficients.ravel(), errors[: len(df)], df)

@@ -187,6 +187,20 @@ class PlainBackend(Backend, Protocol):
         """`fit`, of a subset that is likely to be near the last one; and its rows' scores, on demand."""
 
 
+class Goodness(NamedTuple):
+    """What a test between nested models needs of each. The fields are as in `Fit`, but the deviance is never zero."""
+
+    deviance: float
+    minus_2_log_l: float
+    rank: int
+
+
+class PlainState(Protocol):
+    """A state of a `PlainBackend`."""
+
+    def goodness(self) -> Goodness: ...
+
+
 class FittedState(Protocol):
     """What the rules ask of a backend's states."""
 

@@ -148,7 +148,7 @@ class RegressionModel(ModelSummary):
         estimates = np.array([row.estimate for row in self.table])
         family, estimates = self._recipe.family.from_table(estimates, self._recipe.response)
         with np.errstate(invalid="ignore", over="ignore"):
-            eta = factor * (linear_predictor(coding.matrix(table, numbers), estimates, None) - self._centre)
+            eta = factor * (linear_predictor(coding.compact(table, numbers), estimates, None) - self._centre)
             if (shifts := self._offset(table, offset)) is not None:
                 eta += shifts[:, None]
             for term in self._recipe.random:

@@ -64,7 +64,7 @@ def read_sample(
     if not used.any():
         raise InputError("Every test row lacks a value, or has a level that the model has not seen.")
     table, (columns, filled) = table.take(used), roles.complete(used)
-    X, decided = coding.matrix(table, table.matrix(coding.plain)), recipe.family.encode(columns, recipe.response)
+    X, decided = coding.compact(table, table.matrix(coding.plain)), recipe.family.encode(columns, recipe.response)
     design = Design(recipe.family, X, coding.owner, imputations=copies, **filled | decided)
     sample = replace(DesignSample.of(design, used[::copies]), layout=_layout(design, table, recipe, groups))
     return sample if sample.follow_up is None else replace(sample, fitted_strata=recipe.strata_of(table, rejects=False))

@@ -17,6 +17,7 @@ from pareback.data.loading import is_list_of_tables, load_stacked, load_table
 from pareback.data.options import as_tuple
 from pareback.data.table import Table
 from pareback.objectives.regression import evidence, options
+from pareback.objectives.regression.backends.absorbed.factor import can_search, check_indicators, factor_of
 from pareback.objectives.regression.dependence import with_inferred_groups, with_survey_units
 from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.families.cox import competing_risks
@@ -54,7 +55,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     except InputError as error:
         # What is wrong with the rows that are left may not be so of the data.
         raise InputError(f"{error} {rows.loss}".rstrip()) from None
-    X, copies = coding.matrix(table, numbers), roles.imputations
+    X, copies = coding.compact(table, numbers), roles.imputations
     design = Design(family_of(response), X, coding.owner, imputations=copies, **filled | decided)
     default_criterion = given.criterion is None and given.alpha is None
     taken = chain(coding.schemas, roles.sources())
@@ -70,6 +71,12 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
     criterion, other_criteria = options.read_criteria(given, design, design.n)
     evidence.check_groups(design, criterion.name)
     conditions = options.read_conditions(given, design.family, coding)
+    test = options.read_test(given, design.family)
+    if coding.terms:
+        may_absorb = can_search(criterion.name, test) and given.max_vif is None
+        check_indicators(design, coding.features, factor := factor_of(design) if may_absorb else None)
+        if not (factor or isinstance(X, np.ndarray)):
+            design = replace(design, X=X.toarray(order="F"))
     factors = _factors(coding, table)
     leaks = leak_notices(coding.features, design.X, design.owner, factors, design.family.outcomes(design))
     levels = {coding.features[position]: codes for position, codes in factors.items()}
@@ -99,7 +106,7 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         hierarchy=specification.hierarchy,
         design=design,
         recipe=replace(recipe, random=random_terms),
-        test=options.read_test(given, design.family),
+        test=test,
         conditions=conditions,
         default_criterion=default_criterion,
         factors=factors,
@@ -107,7 +114,9 @@ def prepare_in_memory(given: RegressionOptions) -> RegressionProblem:
         used=None if rows.used is None else rows.used[::copies],
         table=table if coding.learns else None,
         repeating_id=ids,
-        newer_defaults=_newer_defaults(given, specification, inferred is not None, would_have_switched),
+        newer_defaults=_newer_defaults(given, specification, inferred is not None, would_have_switched)
+        # Release 0.2.0 hashed the indicators of every category as dense columns.
+        | ({"data"} if coding.terms and not isinstance(design.X, np.ndarray) else set()),
     )
 
 

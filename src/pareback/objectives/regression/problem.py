@@ -146,7 +146,8 @@ class RegressionProblem(RegressionBase, RowProblem):
         if (table := self.table) is None:
             return self
         coding = self.recipe.coding.relearned(table.take(self.design.copies_of(rows)))
-        design = replace(self.design, X=coding.matrix(table, table.matrix(coding.plain)))
+        build = coding.matrix if isinstance(self.design.X, np.ndarray) else coding.compact
+        design = replace(self.design, X=build(table, table.matrix(coding.plain)))
         return replace(self, design=design, recipe=replace(self.recipe, coding=coding), data=self._unhashed_data)
 
     def estimates(self, positions: IntArray, state: State | None) -> FloatArray:

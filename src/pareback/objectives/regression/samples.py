@@ -48,7 +48,7 @@ class DesignSample(Sample):
     def predictions(
         self, family: Family, columns: IntArray, coefficients: FloatArray, centre: float, baselines: Baselines
     ) -> Predictions:
-        linear = linear_predictor(self.design.dense(columns), coefficients, None) - centre
+        linear = linear_predictor(self.design.X[:, columns], coefficients, None) - centre
         values = _by_row(self.design, family.mean(self._with_offset(linear)))
         linear = linear[:, 0] if self.design.family.one_equation else linear
         scores, resampled = (partial(each, family, linear, values) for each in (self._scores, self._resampled))

@@ -17,6 +17,8 @@ from pareback.core.errors import InputError, counted, listing
 from pareback.core.protocol import BEST, DROP, Cutoff, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
+from pareback.objectives.regression.backends.absorbed.backend import AbsorbedBackend
+from pareback.objectives.regression.backends.absorbed.factor import factor_of
 from pareback.objectives.regression.backends.mixed.backend import MixedBackend
 from pareback.objectives.regression.backends.robust_moves import RobustMoves
 from pareback.objectives.regression.backends.sandwich import Sandwich, design_df
@@ -31,6 +33,8 @@ _FEW = 3
 def backend_of(design: Design) -> Backend:
     if design.random:
         return MixedBackend(design)
+    if factor := factor_of(design):
+        return AbsorbedBackend(design, factor)
     return AdjustedBackend(design) if design.is_robust or design.imputations > 1 else design.family.backend(design)
 
 

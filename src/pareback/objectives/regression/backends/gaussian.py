@@ -28,7 +28,7 @@ from pareback.numerics.least_squares.tableau import Tableau
 from pareback.numerics.linalg.threads import threads_for
 from pareback.objectives.regression.criteria import GaussianLosses, Numbers, chi2_log_p, f_log_p
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Fit, FittedState, Scores, Test, Working
+from pareback.objectives.regression.fits import Fit, FittedState, Goodness, Scores, Test, Working
 from pareback.objectives.swept import Figures, SweptState
 
 PERFECT_FIT = "Some features fit the target exactly. Exact fits tie, and their criteria and p-values mean nothing."
@@ -40,6 +40,8 @@ class GaussianBackend:
     """The `Backend` of the gaussian family."""
 
     _design: Design | None = None
+    #: How many coefficients every model has besides its own, if the rows were centred within a factor's levels.
+    absorbed = 0
 
     def __init__(self, design: Design) -> None:
         self._design, self.owner, self.n, self._log_weights = design, design.owner, design.n, design.log_weights
@@ -98,7 +100,7 @@ class GaussianBackend:
 
     def leaves(self, residual_df: int, columns: IntArray) -> bool:
         """Whether the model on `columns` has at least so many residual degrees of freedom."""
-        most = self.n - 1 - residual_df
+        most = self.n - 1 - self.absorbed - residual_df
         if len(columns) <= most:
             return True
         # The first few columns usually settle it, at a small part of the cost.
@@ -109,7 +111,7 @@ class GaussianBackend:
         system = self.system
         with threads_for(len(columns) ** 3):
             solution = solve_in_order(system, columns)
-        rank, rss = len(columns) - len(solution.aliased) + 1, max(solution.rss, self.perfect)
+        rank, rss = len(columns) - len(solution.aliased) + 1 + self.absorbed, max(solution.rss, self.perfect)
         dispersion = rss / (self.n - rank) if self.n > rank else np.nan
         scale, mean = system.scale[columns], system.mean[columns]
         coefficients, covariance = np.empty(len(columns) + 1), np.empty((len(columns) + 1,) * 2)
@@ -182,7 +184,7 @@ class GaussianEvaluator(Evaluator):
         #: The residual degrees of freedom that a model needs. AICc's own count is two fewer.
         self._least_residual_df = 3 if criterion == "aicc" else 1
         #: The highest rank that a model may have, not counting the intercept.
-        self.most_rank = backend.n - 1 - self._least_residual_df
+        self.most_rank = backend.n - 1 - backend.absorbed - self._least_residual_df
         # Cp is refused here if it cannot be had, since no other search would help.
         self.losses = backend.cp_losses if criterion == "cp" else backend.losses
 
@@ -191,7 +193,7 @@ class GaussianEvaluator(Evaluator):
         if not self.backend.leaves(self._least_residual_df, columns):
             remedy = "Use method='forward', which begins with none," if len(columns) else "Use more rows,"
             raise InputError(
-                f"The starting model has {counted(len(columns) + 1, 'coefficient')} and only "
+                f"The starting model has {counted(len(columns) + 1 + self.backend.absorbed, 'coefficient')} and only "
                 f"{counted(self.backend.n, 'row')}, too few to score it by {self.criterion}. "
                 f"{remedy} or select by cross-validation."
             )
@@ -200,7 +202,7 @@ class GaussianEvaluator(Evaluator):
     def loss(self, criterion: str, rss: Numbers, rank: Numbers) -> FloatArray:
         """The loss by any criterion but "press". `rank` does not count the intercept."""
         losses = self.backend.cp_losses if criterion == "cp" else self.losses
-        return losses.loss(criterion, rss, rank + 1)
+        return losses.loss(criterion, rss, rank + (1 + self.backend.absorbed))
 
     def least_df(self) -> FloatArray:
         """What each unit adds to the rank of the model with all the others. It adds no less to a smaller model."""
@@ -264,6 +266,10 @@ class GaussianState(SweptState):
             coefficients[columns] = tableau.targets[0, 0, tableau.slot[columns]] * tableau.systems[0].scale[columns]
         return coefficients
 
+    def goodness(self) -> Goodness:
+        backend = self._backend
+        return Goodness(self._rss, float(backend.losses.minus_2_log_l(self._rss)), self._rank + 1 + backend.absorbed)
+
     def rank_lost(self, units: IntArray) -> FloatArray:
         """What the drop of each of these units takes from the rank."""
         return np.full(len(units), self._rank - self._figures(DROP, units, self._criterion == "press")[1], dtype=float)
@@ -273,7 +279,7 @@ class GaussianState(SweptState):
         if self._tableau.rank != self._rank:
             self._rank, self._rss = self._tableau.rank, max(self._tableau.diagonal.item(-1), self._backend.perfect)
         if self._rss == self._backend.perfect:
-            cause = LEAK if self._rank < self._backend.n / 2 else _TOO_MANY
+            cause = LEAK if self._rank + self._backend.absorbed < self._backend.n / 2 else _TOO_MANY
             self._context.notify(f"{PERFECT_FIT} {cause}", serious=True)
         self.loss = self.loss_by(self._criterion)
 
@@ -292,13 +298,14 @@ class GaussianState(SweptState):
         here, there = (self._rss, self._rank), (rss, rank)
         (small_rss, small_rank), (large_rss, large_rank) = (here, there) if direction is ADD else (there, here)
         n, test = self._backend.n, self._evaluator.test
+        free = n - 1 - self._backend.absorbed
         if isinstance(test, tuple):
             test = test[direction is DROP]
         gain, df = small_rss - large_rss, large_rank - small_rank
         if test == "lr":
             return chi2_log_p(n * np.log(small_rss / large_rss), df)
         if test == "score":
-            return chi2_log_p(gain / small_rss * (n - 1 - small_rank), df)
-        residual_df = np.maximum(n - 1 - large_rank, 1)
+            return chi2_log_p(gain / small_rss * (free - small_rank), df)
+        residual_df = np.maximum(free - large_rank, 1)
         wald = gain / large_rss * residual_df
         return chi2_log_p(wald, df) if test == "wald" else f_log_p(wald / np.maximum(df, 1), df, residual_df)

@@ -12,7 +12,7 @@ from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.fits import Fit, barnard_rubin
 
 #: A finite estimate's error is never so large on the scale of the link, and also so many times that of least squares.
-_DIVERGING = 100.0
+DIVERGING = 100.0
 #: A design effect below this is zero but for rounding.
 _SINGULAR = 1e-9
 #: A column takes no part in another that it makes less than this share of.
@@ -104,7 +104,7 @@ def diverging(X: FloatArray, fit: Fit) -> BoolArray:
     plain[np.append(True, known)] = _least_squares_errors(X[:, known])
     least = np.fmax(1 / np.append(1.0, np.where(known, np.ptp(X, axis=0), np.nan)), plain)
     errors = np.sqrt(fit.naive.diagonal()[: fit.coefficients.size]).reshape(fit.coefficients.shape)
-    return np.asarray(errors > _DIVERGING * np.append(least[:1].repeat(leading), least[1:])).ravel()
+    return np.asarray(errors > DIVERGING * np.append(least[:1].repeat(leading), least[1:])).ravel()
 
 
 def _least_squares_errors(X: FloatArray) -> FloatArray:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, counted, listing, unknown
@@ -18,6 +19,9 @@ from pareback.data.column import Column, ColumnSchema, Kind, category, find_leve
 from pareback.data.limits import check_levels, check_matrix
 from pareback.data.table import Table
 from pareback.objectives.regression.formula.transforms import Inputs, Transform
+
+#: Terms of so many columns are held sparse, if they are most of a design that has so many cells.
+_WIDE, _MANY_CELLS = 100, 1 << 23
 
 
 @dataclass(eq=False)
@@ -106,6 +110,17 @@ class Variable:
             block = column.values.reshape(table.n_rows, -1)
         return np.column_stack([block, *(table.column(name).missing for name in self.fills)]) if self.fills else block
 
+    def sparse_block(self, table: Table, every_level: bool) -> Any:
+        """`block` as a CSR array. A row that lacks a level has NaN in its first column alone."""
+        if not self.levels:
+            return scipy.sparse.csr_array(self.block(table, every_level))
+        codes, first = self.codes(self.column(table), table), self._first_level(every_level)
+        rows = np.flatnonzero((codes >= first) | (codes < 0))
+        entries = np.where(codes[rows] < 0, np.nan, 1.0), (rows, np.maximum(codes[rows] - first, 0))
+        block = scipy.sparse.coo_array(entries, shape=(table.n_rows, len(self.levels) - first))
+        gaps = (scipy.sparse.coo_array(table.column(name).missing[:, None] * 1.0) for name in self.fills)
+        return scipy.sparse.hstack([block, *gaps], format="csr")
+
     def _first_level(self, every_level: bool) -> int:
         # A lone level keeps its constant column, so that every feature has one.
         return int(not every_level and len(self.levels) > 1)
@@ -193,6 +208,10 @@ class Term(NamedTuple):
     def block(self, table: Table) -> FloatArray:
         return reduce(_products, (variable.block(table, every) for variable, every in zip(*self, strict=True)))
 
+    def sparse_block(self, table: Table) -> Any:
+        blocks = (variable.sparse_block(table, every) for variable, every in zip(*self, strict=True))
+        return reduce(_sparse_products, blocks)
+
 
 @dataclass(frozen=True, eq=False)
 class Coding:
@@ -273,6 +292,21 @@ class Coding:
                 matrix[:, end - width : end] = self.terms[name].block(table)
         return matrix
 
+    def compact(self, table: Table, numbers: FloatArray) -> Any:
+        """`matrix`, but as a CSC array if it is large, and most of it belongs to categories with many levels."""
+        count = len(self.owner)
+        is_large = self.terms and table.n_rows * count > _MANY_CELLS
+        if not (is_large and sum(width for width in self._widths if width >= _WIDE) > count / 2):
+            return self.matrix(table, numbers)
+        blocks = [scipy.sparse.csc_array(numbers), *(self.terms[name].sparse_block(table) for name in self._special)]
+        is_special = np.array([name in self.terms for name in self.features])[self.owner]
+        places = is_special.argsort(kind="stable").argsort()
+        return scipy.sparse.csc_array(scipy.sparse.hstack([each.tocsc() for each in blocks], format="csc"))[:, places]
+
+    @property
+    def _special(self) -> list[Feature]:
+        return [name for name in self.features if name in self.terms]
+
     @cached_property
     def _widths(self) -> list[int]:
         return [self.terms[name].width() if name in self.terms else 1 for name in self.features]
@@ -292,3 +326,13 @@ class Specification:
 def _products(left: FloatArray, right: FloatArray) -> FloatArray:
     """Each column of `left` times each of `right`: (n, a) and (n, b) give (n, a·b), with `right` varying fastest."""
     return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
+
+
+def _sparse_products(left: Any, right: Any) -> Any:
+    """The same for CSR arrays. A row that has NaN in either gets it in its first column, though the other be zero."""
+    left, shape = left.tocoo(), (left.shape[0], left.shape[1] * right.shape[1])
+    pairs = right[left.row].tocoo()
+    places = left.row[pairs.row], left.col[pairs.row].astype(np.intp) * right.shape[1] + pairs.col
+    gaps = np.flatnonzero(np.isnan(left.sum(axis=1) + right.sum(axis=1)))
+    marks = scipy.sparse.csr_array((np.full(len(gaps), np.nan), (gaps, 0 * gaps)), shape=shape)
+    return scipy.sparse.csr_array((left.data[pairs.row] * pairs.data, places), shape=shape) + marks

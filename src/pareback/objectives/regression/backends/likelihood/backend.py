@@ -15,6 +15,7 @@ from pareback.core.errors import InputError, counted
 from pareback.core.protocol import ADD, BEST, Direction, Evaluator, Need, Scan, State
 from pareback.core.units import Units
 from pareback.engine.context import Context
+from pareback.numerics.glm.absorbed import Levels
 from pareback.numerics.glm.neighbourhood import Fitted
 from pareback.numerics.glm.newton import Solution
 from pareback.numerics.glm.span import Span
@@ -22,14 +23,15 @@ from pareback.objectives.regression.backends.likelihood.parts import can_fit_par
 from pareback.objectives.regression.backends.likelihood.scan import LikelihoodScan, LikelihoodScoring, NotConverged
 from pareback.objectives.regression.backends.likelihood.submodel import PRECISE, LikelihoodData, Submodel
 from pareback.objectives.regression.design import Design
-from pareback.objectives.regression.fits import Fit, Scores, Working
+from pareback.objectives.regression.fits import Fit, Goodness, Scores, Working
 
 
 class LikelihoodBackend:
     """A `PlainBackend`."""
 
-    def __init__(self, design: Design) -> None:
-        self._data = LikelihoodData(design)
+    def __init__(self, design: Design, levels: Levels | None = None) -> None:
+        self._data = LikelihoodData(design, levels)
+        self.likelihood = self._data.likelihood
         #: The model on every column, if `separates` has fitted it and no search has taken it over yet.
         self._full: Submodel | None = None
         #: The predictor of the last `refit`.
@@ -115,8 +117,9 @@ class LikelihoodBackend:
         places = np.concatenate(
             (np.arange(first), size + np.arange(ancillary), first + columns.searchsorted(span.kept))
         )
-        root = span.to_original() @ model.for_tests.root.reshape(model.rank, len(places), equations).T
-        return model, (size * np.arange(equations)[:, None] + places).ravel(), root.reshape(model.rank, model.rank)
+        rank = model.rank - data.absorbed
+        root = span.to_original() @ model.for_tests.root.reshape(rank, len(places), equations).T
+        return model, (size * np.arange(equations)[:, None] + places).ravel(), root.reshape(rank, rank)
 
     def _fit(self, columns: IntArray, model: Submodel, entries: IntArray, root: FloatArray) -> Fit:
         data, size = self._data, self._size(columns)
@@ -219,6 +222,11 @@ class LikelihoodState(State):
         model, scoring = self._model, self._scoring
         is_regular = can_fit_parts(scoring.data, model) and scoring.members.widths[self._mask].all()
         return partial(losses_of_parts, scoring, model) if is_regular else None
+
+    def goodness(self) -> Goodness:
+        data = self._scoring.data
+        deviance = data.deviance(np.maximum(self._value, data.likelihood.resolution))
+        return Goodness(float(deviance), float(data.minus_2_log_l(np.array(self._value))), self._rank)
 
     def estimates(self) -> FloatArray:
         """A row for each equation: any intercept, and a slope for each column of the design, NaN if it has none."""

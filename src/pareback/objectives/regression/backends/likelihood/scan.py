@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError, listing
 from pareback.core.protocol import ADD, DROP, EVERY, Direction, Need, Scan, Status
 from pareback.core.units import UnitColumns, Units
@@ -16,6 +16,7 @@ from pareback.numerics.glm.pruning import BoundPruner, CandidateBatch, FitOf
 from pareback.numerics.glm.screening import shortlist
 from pareback.objectives.regression.backends.likelihood.submodel import PRECISE, LikelihoodData, Submodel
 from pareback.objectives.regression.criteria import chi2_log_p, f_log_p
+from pareback.objectives.regression.design import Design
 
 #: The test that needs no fit but the present one.
 _FROM_HERE = {DROP: "wald", ADD: "score"}
@@ -43,9 +44,8 @@ class LikelihoodScoring:
         if criterion == "aicc":
             self.most_rank = data.design.penalties.most_rank_for_aicc
         #: What the criterion charges for each rank.
-        self._penalties = data.design.penalties.of(
-            criterion, np.arange((data.columns.lead + len(data.design.owner)) * data.design.equations + 1)
-        )
+        most = (data.columns.lead + len(data.design.owner)) * data.design.equations + data.absorbed
+        self._penalties = data.design.penalties.of(criterion, np.arange(most + 1))
         self._warned = False
 
     def columns_of(self, mask: BoolArray) -> IntArray:
@@ -67,19 +67,26 @@ class LikelihoodScoring:
     def warn_of_separation(self, model: Submodel) -> None:
         if not self._warned:
             self._warned = True
-            self.context.notify(
-                f"{self._separation(model)} Such models are scored at their limiting deviance, and the coefficients "
-                "concerned have no finite estimate. Merge rare levels, or check for a leak of the target.",
-                serious=True,
-            )
+            self.context.notify(separation_notice(self.data.design, self._diverging(model)), serious=True)
 
     def refuse_wald(self, model: Submodel) -> None:
         if model.separated:
-            raise InputError(f"{self._separation(model)} Wald tests mean nothing then. Use test='lr'.")
+            separation = _separation(self.data.design, self._diverging(model))
+            raise InputError(f"{separation} Wald tests mean nothing then. Use test='lr'.")
 
-    def _separation(self, model: Submodel) -> str:
-        names = listing(self._names[unit] for unit in np.unique(self.members.unit_of_column[model.diverging()]))
-        return self.data.design.family.separation.format(by=f" by {names}" if names else "")
+    def _diverging(self, model: Submodel) -> list[Feature]:
+        return [self._names[unit] for unit in np.unique(self.members.unit_of_column[model.diverging()])]
+
+
+def separation_notice(design: Design, names: list[Feature]) -> str:
+    return (
+        f"{_separation(design, names)} Such models are scored at their limiting deviance, and the coefficients "
+        "concerned have no finite estimate. Merge rare levels, or check for a leak of the target."
+    )
+
+
+def _separation(design: Design, names: list[Feature]) -> str:
+    return design.family.separation.format(by=f" by {listing(names)}" if names else "")
 
 
 class NotConverged(ArithmeticError):

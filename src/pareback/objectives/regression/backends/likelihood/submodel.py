@@ -13,6 +13,7 @@ import numpy as np
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.units import UnitColumns
+from pareback.numerics.glm.absorbed import Absorbed, Levels
 from pareback.numerics.glm.columns import StandardColumns
 from pareback.numerics.glm.neighbourhood import Adds, Drops
 from pareback.numerics.glm.newton import Model, Solution, inverse_root
@@ -31,12 +32,18 @@ _LEAST_USED = 0.75
 
 
 class LikelihoodData:
-    """What all the models of one design share. The functions of a value are those of `Fitting`."""
+    """What all the models of one design share. The functions of a value are those of `Fitting`.
 
-    def __init__(self, design: Design) -> None:
+    With `levels`, by which the rows are sorted, every model also has an effect for each.
+    """
+
+    def __init__(self, design: Design, levels: Levels | None = None) -> None:
         self.design = design
+        #: How many coefficients every model has besides those of its basis.
+        self.absorbed = len(levels.sizes) - 1 if levels else 0
         with self.threads(1):
             fitting = design.family.fitting(design)
+            fitting = fitting._replace(likelihood=Absorbed(fitting.likelihood, levels)) if levels else fitting
             self.columns = StandardColumns(design.X, fitting.likelihood, *fitting.order)
         self.likelihood, self.minus_2_log_l, self.deviance = fitting.likelihood, fitting.minus_2_log_l, fitting.deviance
         self.highest_maximum = fitting.highest_maximum
@@ -85,7 +92,7 @@ class Submodel:
             self.solution, self.rival = data.highest_maximum(self.solution, tighten)
         if backward is not None:
             self.span.rebase(backward)
-        self.rank = len(basis) * data.likelihood.equations
+        self.rank = len(basis) * data.likelihood.equations + data.absorbed
         #: Half the deviance, or NaN if the fit did not converge.
         self.value = self.solution.value if self.solution.converged else math.nan
 
@@ -95,7 +102,8 @@ class Submodel:
         if span.rebased or len(span.kept) < len(span.columns) or len(columns) < _LEAST_USED * len(span.columns):
             return None
         spread, model = float(np.abs(solution.gradient @ solution.root) @ self.reach), copy(self)
-        model.columns, model.rank = columns, (span.lead + len(columns)) * self._data.likelihood.equations
+        model.columns, lost = columns, len(self.columns) - len(columns)
+        model.rank = self.rank - lost * self._data.likelihood.equations
         model.solution, model.value = replace(solution, spread=spread), solution.value
         return model
 
@@ -146,7 +154,7 @@ class Submodel:
             by_column = span.to_standard @ self.solution.coefficients.reshape(-1, likelihood.equations)
             sizes = np.abs(by_column[span.lead :]).max(axis=1)
             return span.kept.compress(sizes >= 0.2 * sizes.max(initial=0.0))
-        root = span.to_standard @ self.solution.root.reshape(self.rank, -1, likelihood.equations).T
+        root = span.to_standard @ self.solution.root.reshape(len(self.solution.root), -1, likelihood.equations).T
         variances = np.square(root).sum(axis=(0, 2))[span.lead :]
         return span.kept.compress(variances >= 1e-4 * variances.max(initial=0.0))
 

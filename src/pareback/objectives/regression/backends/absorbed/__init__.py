@@ -1,0 +1,1 @@
+"""A category with many levels, whose coefficients are eliminated from every fit instead of being given columns."""
