@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import click
@@ -11,9 +12,25 @@ from click import IntRange, Option
 
 
 def read_names(texts: tuple[str, ...]) -> list[str] | None:
-    """Read `a,b`, or a repeated flag. A name that holds a comma goes in double quotes."""
-    rows = csv.reader(texts, skipinitialspace=True)
-    return [name.strip() for row in rows for name in row if name.strip()] if texts else None
+    """Read `a,b`, or a repeated flag. A name that holds a comma outside brackets goes in double quotes."""
+    return [name for text in texts for name in _names_in(text) if name] if texts else None
+
+
+def _names_in(text: str) -> Iterator[str]:
+    """A name ends at the first comma that leaves nothing open, or at the very first if there is no such comma."""
+    pieces = text.split(",")
+    while pieces:
+        longer = enumerate(accumulate(pieces, "{},{}".format), 1)
+        count, name = next((each for each in longer if _is_closed(each[1])), (1, pieces[0]))
+        del pieces[:count]
+        name = name.strip()
+        yield ",".join(next(csv.reader([name]))).strip() if name.startswith('"') else name
+
+
+def _is_closed(name: str) -> bool:
+    if name.lstrip().startswith('"'):
+        return name.count('"') % 2 == 0
+    return sum(map(name.count, "([")) <= sum(map(name.count, ")]"))
 
 
 def read_size(text: str) -> Any:
@@ -46,7 +63,9 @@ def read_signs(texts: tuple[str, ...]) -> str | dict[str, str] | None:
 
 def read_groups(texts: tuple[str, ...]) -> dict[str, list[str]] | None:
     """Read a repeated `name=a,b`, or `a,b`."""
-    split = [text.partition("=") if "=" in text else ("", "", text) for text in texts]
+    split = [text.partition("=") for text in texts]
+    # An equals sign in brackets is part of a term, as in ns(age, df=3).
+    split = [parts if parts[1] and _is_closed(parts[0]) else ("", "", "".join(parts)) for parts in split]
     labelled = [(label.strip(), read_names((members,)) or []) for label, _, members in split]
     joined = {label or "+".join(members): members for label, members in labelled}
     if len(joined) < len(labelled):
