@@ -167,3 +167,9 @@ def test_a_bad_output_path_is_refused(tmp_path):
         check_output(tmp_path / "nowhere" / "out.csv")
     with pytest.raises(InputError, match="a sheet holds"):
         check_output(tmp_path / "out.xlsx", table=load_table(np.broadcast_to(0.0, (1 << 20, 1))))
+
+
+def test_a_workbook_takes_no_text_for_its_own_markup(tmp_path):
+    texts = ["<r><t>other</t></r>", "<r>&</r>"]
+    write_columns(load_table({"note": texts}), ["note"], tmp_path / "rows.xlsx")
+    assert pd.read_excel(tmp_path / "rows.xlsx")["note"].tolist() == texts

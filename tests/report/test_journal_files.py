@@ -54,7 +54,7 @@ def test_a_workbook_holds_only_text(odd, tmp_path):
     sheet = openpyxl.load_workbook(tmp_path / "table.XLSX").active
     cells = [cell for row in sheet.iter_rows() for cell in row if cell.value is not None]
     assert {cell.data_type for cell in cells} == {"s"}
-    texts = [cell.value.strip() for cell in cells]
+    texts = [cell.value for cell in cells]
     assert all(texts.count(name) == 2 for name in NAMES)
     assert [cell.value for cell in sheet[4][1:]] == frame.iloc[0, 2:].tolist()
 

@@ -162,8 +162,7 @@ def _workbook(table: JournalTable) -> bytes:
         look = book.add_format(style | {"num_format": "@"})
         if last > first:
             sheet.merge_range(row, first, row, last, "", look)
-        # The library takes a text of this form for XML of its own.
-        sheet.write_string(row, first, text + " " * text.endswith("</r>"), look)
+        sheet.write_string(row, first, text, look)
 
     put(0, 0, table.title, len(names) - 1, bold=True, bottom=1)
     at = 1
