@@ -18,7 +18,7 @@ from pareback.averaging import average as averaging
 from pareback.cli.main import main
 from pareback.engine.plan import Options, make_plan
 from pareback.objectives.regression.arrays import columns_of
-from pareback.searches.exhaustive import batches, least_squares
+from pareback.searches.exhaustive import batches, least_squares, search
 
 #: What to switch off for each way to cover the subsets of least squares.
 WAYS = {
@@ -236,6 +236,43 @@ def test_too_many_models_are_refused_with_a_distance_that_does(family, monkeypat
         pb.average(result, 30)
     distance, count = str(refusal.value).removesuffix(".").partition("within=")[2].split(" gives ")
     assert 15 < len(pb.average(result, float(distance)).models) == int(count)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_wide_table_is_refused_before_its_best_model_is_proven(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((300, 70)), rng.integers(0, 2, 300)
+    result = pb.select(pb.Regression(X, y, family=family))
+    monkeypatch.setattr(averaging, "MOST_MODELS", 2000)
+    monkeypatch.setattr(search._Coverage, "cover", lambda *_, **__: pytest.fail("it began a proof"))
+    with pytest.raises(pb.InputError, match=r"Over 2,000 models lie within 4 of the best AIC found so far.*within=\d"):
+        pb.average(result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_look_around_counts_only_allowed_models(seed, monkeypatch):
+    frame, _ = table_of("binomial", 6, seed)
+    objective = pb.Regression(frame, formula="y ~ x0 + x1 + x2 + x3 + x4 + x5 + x3:x4")
+    options = constraints_of(seed, objective.prepare().features)
+    result, expected = pb.select(objective, **options), brute_force(objective, 7, **options)
+    monkeypatch.setattr(search, "_FEW_TO_PROVE", 0)
+    monkeypatch.setattr(averaging, "MOST_MODELS", len(expected))
+    assert_lists(pb.average(result, 7), expected)
+    monkeypatch.setattr(averaging, "MOST_MODELS", len(expected) // 3)
+    with pytest.raises(pb.InputError, match="found so far"):
+        pb.average(result, 7)
+
+
+@pytest.mark.parametrize(("seed", "family"), list(enumerate(FAMILIES)))
+def test_models_fitted_together_equal_those_fitted_alone(seed, family):
+    frame, options = table_of(family, 5, seed)
+    backend = pb.Regression(frame, "y", **options).prepare().backend
+    subsets = [np.array(each, dtype=int) for size in (0, 1, 4, 6) for each in combinations(range(6), size)]
+    for columns, fit in zip(subsets, backend.fits(subsets), strict=True):
+        alone = backend.fit(columns)
+        assert fit.minus_2_log_l == pytest.approx(alone.minus_2_log_l, rel=1e-10)
+        assert_allclose(fit.coefficients, alone.coefficients, atol=1e-8)
+        assert_allclose(fit.covariance, alone.covariance, rtol=1e-6, atol=1e-9)
 
 
 def test_what_has_no_likelihood_is_refused(frame):

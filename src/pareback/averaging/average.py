@@ -27,8 +27,7 @@ from pareback.objectives.regression.final_model import FinalFit
 from pareback.results.average import Average, RankedModel
 from pareback.results.checks import Origin
 from pareback.results.result import Result
-from pareback.searches.exhaustive.collector import Shortlist
-from pareback.searches.exhaustive.search import near_the_best
+from pareback.searches.exhaustive.search import TooMany, near_the_best
 from pareback.selection import inputs_of
 
 WITHIN = 4.0
@@ -85,28 +84,31 @@ def make_average(result: Result, within: float, criterion: str | None = None, **
     with Resources(plan.options) as resources:
         run = Run(problem, plan, resources)
         resources.progress.read = lambda: ProgressReading(f"average, {run.budget.spent:,} subsets")
+        selected = run.space.units.mask(result.selected, "selected")
         try:
-            found = near_the_best(run, within, MOST_MODELS, _FEW)
-            if found.overfull:
-                raise _too_many(found, within, problem.criterion.name)
-            fitted = _fitted(problem, run, found.masks(), resources)
+            masks = near_the_best(run, selected, within, MOST_MODELS, _FEW)
+            fitted = _fitted(problem, run, masks, resources)
+        except TooMany as found:
+            raise _refusal(found, within, problem.criterion.name) from None
         except Stop:
             raise InputError(
                 "`max_seconds` ran out before the average was done. Raise it, or lower `within`."
             ) from None
-    return _averaged(result, problem, run, fitted, float(within), len(found.losses) - len(fitted))
+    return _averaged(result, problem, run, fitted, float(within), len(masks) - len(fitted))
 
 
-def _too_many(found: Shortlist, within: float, criterion: str) -> InputError:
-    fault = f"Over {MOST_MODELS:,} models lie within {within:g} of the best {label(criterion)}, too many to list."
-    if not (losses := np.array(list(found.losses.values()))).size:
+def _refusal(found: TooMany, within: float, criterion: str) -> InputError:
+    best = f"the best {label(criterion)}{'' if found.is_proven else ' found so far'}"
+    fault = f"Over {MOST_MODELS:,} models lie within {within:g} of {best}, too many to list."
+    deltas = np.subtract(found.losses, found.losses[:1])
+    if not deltas.size:
         return InputError(f"{fault} Over {_FEW:,} tie with it. Look for repeated columns, or for an exact fit.")
     # Two digits, rounded down.
-    room = found.ceiling - losses.min()
-    step = 10.0 ** (math.floor(math.log10(room)) - 1) if room > 0 else 1.0
-    distance = math.floor(room / step) * step
-    count = int(np.count_nonzero(losses <= losses.min() + distance))
-    return InputError(f"{fault} Use a smaller distance: within={distance:g} gives {count:,}.")
+    step = 10.0 ** (math.floor(math.log10(deltas[-1])) - 1) if deltas[-1] > 0 else 1.0
+    distance = math.floor(deltas[-1] / step) * step
+    remedy = f"Use a smaller distance: within={distance:g} gives {np.count_nonzero(deltas <= distance):,}"
+    slow = " or somewhat more. With so many candidates the proof can take long, and far less with BIC or fewer of them"
+    return InputError(f"{fault} {remedy}{'' if found.is_proven else slow}.")
 
 
 def _fitted(problem: RegressionBase, run: Run, masks: list[BoolArray], resources: Resources) -> list[_Fitted]:

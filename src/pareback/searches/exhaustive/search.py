@@ -1,10 +1,11 @@
 """Two uses of one branch and bound: the proven best subset of each size, and every subset that is near the best."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from pareback.core.arrays import FloatArray
+from pareback.core.arrays import BoolArray, FloatArray
 from pareback.core.errors import InputError
 from pareback.core.protocol import ADD, DROP, slack
 from pareback.core.trace import Node
@@ -16,6 +17,7 @@ from pareback.results.result import StopReason
 from pareback.searches.exhaustive.best_by_size import BestBySize
 from pareback.searches.exhaustive.collector import Collector, Shortlist
 from pareback.searches.exhaustive.least_squares import cover_least_squares
+from pareback.searches.exhaustive.nearby import crowd_near
 from pareback.searches.exhaustive.states import TreeSearch
 
 #: Without a budget, the most subsets to take on: when each has to be scored, when bounds can skip them, and when
@@ -23,6 +25,8 @@ from pareback.searches.exhaustive.states import TreeSearch
 MOST_SCORED, MOST_BOUNDED, MOST_BY_BIC = 2_000_000, 10**25, 10**40
 #: Up to so many free units, proving every size is cheap: for least squares, and for other bounds.
 FEW_FOR_LEAST_SQUARES, FEW_FOR_BOUNDS = 40, 20
+#: Up to so many, other bounds prove one best subset in seconds.
+_FEW_TO_PROVE = 30
 
 
 @dataclass
@@ -59,10 +63,19 @@ class Exhaustive(Search):
         return StopReason.COMPLETED if run.proven else StopReason.FAILED
 
 
-def near_the_best(run: Run, within: float, most: int, few: int) -> Shortlist:
-    """Every allowed subset whose loss is at most `within` above the least, unless there are over `most`.
+class TooMany(Exception):
+    """A shortlist would be too long. `losses` are those of some of its best subsets."""
 
-    It proves the least loss first, so that it never lists a subset in vain, and knows at once when there are too many.
+    def __init__(self, losses: Iterable[float], is_proven: bool) -> None:
+        #: If `is_proven`, no other subset is as good as any of these.
+        self.losses, self.is_proven = sorted(losses), is_proven
+
+
+def near_the_best(run: Run, good: BoolArray, within: float, most: int, few: int) -> list[BoolArray]:
+    """Every allowed subset whose loss is at most `within` above the least. Over `most` are `TooMany`.
+
+    It proves the least loss first, so that it never lists a subset in vain. Where that proof may be long, it begins
+    with a look around the `good` subset, which may show that there are too many.
     """
     coverage, best = _Coverage(run), BestBySize(run, answer_only=True)
     if obstacle := coverage.obstacle(best):
@@ -70,12 +83,17 @@ def near_the_best(run: Run, within: float, most: int, few: int) -> Shortlist:
             f"To find the best models, the search would have to cover {obstacle}. Select again with fewer candidates "
             "or a narrower `size`, or give `max_seconds` to try it for so long."
         )
+    is_wide = run.space.free.sum() > (FEW_FOR_LEAST_SQUARES if coverage.squares else _FEW_TO_PROVE)
+    if is_wide and not run.rules and (crowd := crowd_near(run, good, within, most)):
+        raise TooMany(sorted(crowd)[:few], is_proven=False)
     coverage.cover(best, in_batches=True)
     least = min((node.loss for node in best.nodes.values()), default=math.inf)
     if not math.isfinite(least):
         raise InputError("No model is allowed and has a score.")
     coverage.cover(shortlist := Shortlist(run, least + within, most, few), in_batches=True)
-    return shortlist
+    if shortlist.overfull:
+        raise TooMany(shortlist.losses.values(), is_proven=True)
+    return shortlist.masks()
 
 
 class _Coverage:
