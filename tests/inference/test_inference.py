@@ -70,6 +70,13 @@ def test_a_factor_is_tested_as_a_whole():
     assert found.term_pvalue["g[b]"] == pytest.approx(plain / stats.chi2(3).sf(6), rel=0.05)
 
 
+def test_a_slope_is_not_taken_at_zero_of_a_square_that_was_not_selected():
+    frame = table(2).assign(x0=lambda each: each.x0 + 5)
+    result = select(frame, formula="y ~ x0 + I(x0^2)", keep=["x0"], criterion="bic")
+    assert result.selected == ("x0",)
+    assert result.inference().low["x0"] == pytest.approx(result.model.summary().low["x0"])
+
+
 def test_a_main_effect_is_not_taken_at_zero_of_an_interaction_that_was_not_selected():
     frame = table(2).assign(x1=lambda each: each.x1 + 1000)
     result = select(frame, formula="y ~ x0 * x1", criterion="bic")

@@ -17,6 +17,7 @@ from pareback.inference.replay import Replay
 from pareback.inference.slopes import Slopes, stand_ins
 from pareback.inference.truncated import EVERYWHERE, Figures, find_set, length_pvalue, student_figures
 from pareback.objectives.regression.base import RegressionBase
+from pareback.objectives.regression.formula.terms import Term
 
 #: A column takes no part in a dependence in which it has less than this share.
 _UNRELATED = 1e-5
@@ -46,21 +47,24 @@ class Conditional:
         self._slopes = np.full(len(replay.owner), np.nan)
         self._slopes[final.numbers] = final.values
         self._usable = ~(selected[replay.owner] & np.isnan(self._slopes))
+        #: The data's columns that each feature is made of.
+        terms = (problem.recipe.coding.terms.get(name, Term.of(name)) for name in problem.features)
+        self._sources = [{name for variable in term.variables for name in variable.sources} for term in terms]
         self._inverse, self._model = cache(self._invert), cache(self._fit)
 
     def of(self, term: int) -> TermFigures:
         """The figures of the selected feature at this position."""
         unit, numbers = self._unit_of[term], self._final.numbers[self._final.owner == term]
-        containing = self._space.dependents(np.arange(len(self._space)) == unit)
-        # Beside an interaction, a main effect is the effect at zero. So one that was not selected is left out.
-        offered = self._selected | ~containing[self._unit_of]
+        # Beside its own interaction or square, a slope is the slope at zero. So unless selected, those are left out.
+        containing = np.array([self._sources[term] <= each for each in self._sources])
+        offered = self._selected | ~containing
         allowed = self._identifying(offered, numbers)
         model, twins = self._model(allowed.tobytes()), np.flatnonzero(offered & ~allowed).tolist()
         own = model.numbers.searchsorted(numbers)
         # A row for each of the term's slopes in its own model, as a blend of the full model's slopes.
         contrasts = self._inverse(allowed.tobytes())[numbers] @ self._full.root
         # What the term means depends on which features were left out, so a replay must agree about those too.
-        watched = containing | np.isin(np.arange(len(self._space)), self._unit_of[twins])
+        watched = np.isin(np.arange(len(self._space)), self._unit_of[containing | ~allowed])
 
         def where_selected(at: IntArray, origin: float, step: FloatArray, **ends: float) -> FloatArray:
             """The estimates `at` change by `step` for each unit that a statistic moves from its observed `origin`."""
