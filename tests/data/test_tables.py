@@ -172,4 +172,4 @@ def test_a_bad_output_path_is_refused(tmp_path):
 def test_a_workbook_takes_no_text_for_its_own_markup(tmp_path):
     texts = ["<r><t>other</t></r>", "<r>&</r>"]
     write_columns(load_table({"note": texts}), ["note"], tmp_path / "rows.xlsx")
-    assert pd.read_excel(tmp_path / "rows.xlsx")["note"].tolist() == texts
+    assert pd.read_excel(tmp_path / "rows.xlsx", engine="openpyxl")["note"].tolist() == texts

@@ -198,6 +198,24 @@ def test_two_values_are_two_levels_however_far_apart():
     assert all(each.drop(columns="level").equals(plain.drop(columns="level")) for each in others)
 
 
+def test_a_number_in_an_interaction_has_a_reference_level_only_at_zero():
+    coded = indexed(whole("y ~ region * smoker", ROWS.assign(smoker=ROWS.smoker + 1)))
+    assert coded.loc["smoker"].index.tolist() == [""]
+    fit = smf.logit("y ~ region", ROWS[ROWS.smoker == 0]).fit(disp=0)
+    table = indexed(whole("y ~ region * smoker"))
+    assert table.loc[("smoker", "0"), "95% interval"] == "(reference)"
+    assert table.loc[("region", "west"), [f"{each} as fitted" for each in FIGURES]].tolist() == as_ratios(
+        fit, "region[T.west]"
+    )
+
+
+def test_an_interaction_says_whose_value_is_missing_and_counts_no_filled_row():
+    gappy = ROWS.assign(smoker=ROWS.smoker.clip(lower=(ROWS.index % 2)).mask(ROWS.index < 40))
+    rows = indexed(whole("amount ~ region * smoker", gappy, missing="indicator")).loc["region × smoker"]
+    assert "west × smoker missing, against 1" in rows.index
+    assert set(rows.n) == {""}
+
+
 def test_missing_values_count_in_no_level():
     gappy = ROWS.assign(region=ROWS.region.mask(ROWS.index < 30), age=ROWS.age.round().mask(ROWS.index >= 280))
     table = indexed(whole("y ~ C(region, Treatment('west')) + age", gappy, missing="indicator"))
@@ -245,7 +263,7 @@ def test_streamed_saved_and_pickled_results_have_the_same_table(logistic, tmp_pa
 
 
 def test_selecting_and_printing_fit_no_term_alone(monkeypatch):
-    monkeypatch.setattr("pareback.inference.description.describe", lambda result: pytest.fail("it was described"))
+    monkeypatch.setattr("pareback.report.journal.describing.describe", lambda result: pytest.fail("it was described"))
     assert "income" in str(whole("y ~ income + region"))
 
 

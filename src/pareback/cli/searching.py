@@ -37,7 +37,7 @@ def check_outputs(flags: dict[str, Any], inputs: Iterable[str] = ()) -> None:
     """Refuse an output that cannot be written, is one of the `inputs`, or is named by two flags."""
     flag_of: dict[Path, str] = {}
     if flags.get("table") is not None:
-        from pareback.report.journal_files import check_format
+        from pareback.report.journal.files import check_format
 
         check_format(flags["table"])
     for name in ("save", "report", "table", "output", "checkpoint"):
@@ -108,8 +108,8 @@ def _deliver(result: Result, flags: dict[str, Any]) -> None:
         if flags["report"]:
             result.report(flags["report"])
         if flags.get("table"):
-            from pareback.report.journal import journal_table
-            from pareback.report.journal_files import write_table
+            from pareback.report.journal.files import write_table
+            from pareback.report.journal.table import journal_table
 
             write_table(journal_table(result), flags["table"])
     finally:

@@ -9,7 +9,7 @@ from pareback.report import selection_view as view
 from pareback.report import trust_view
 from pareback.report.average_view import average_blocks, average_summary
 from pareback.report.blocks import Block, Facts, Paragraph, names
-from pareback.report.journal import JournalTable, journal_table
+from pareback.report.journal.table import JournalTable, journal_table
 from pareback.report.model_view import coefficient_table, term_tables, variance_tables
 from pareback.report.templating import render
 from pareback.report.why import feature_tables

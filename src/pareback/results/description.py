@@ -62,6 +62,8 @@ class TermRows(NamedTuple):
     #: The test of all its coefficients in the model that has it alone.
     pvalue_alone: float = math.nan
     curves: tuple[Curve, ...] = ()
+    #: Whether any of its variables had missing values filled in.
+    has_gaps: bool = False
 
 
 class Description(NamedTuple):

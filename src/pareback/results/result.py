@@ -229,8 +229,8 @@ class Result(Viewable):
         Returns:
             A pandas DataFrame of text, with a row for each term and level. Its `attrs` hold a `title` and `notes`.
         """
-        from pareback.report.journal import journal_table
-        from pareback.report.journal_files import write_table
+        from pareback.report.journal.files import write_table
+        from pareback.report.journal.table import journal_table
 
         table = journal_table(self, asked=True)
         if path is not None:
@@ -240,7 +240,7 @@ class Result(Viewable):
     def _described(self) -> Description:
         """A regression's terms as a table lists them. Counts, effects alone and curves are made on first use."""
         if self._description is None and self._source is not None and self.stop_reason != StopReason.INTERRUPTED:
-            from pareback.inference.description import describe
+            from pareback.report.journal.describing import describe
 
             self._description = describe(self)
         return self._description or cast(ModelSummary, self._model)._term_rows()

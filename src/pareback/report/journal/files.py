@@ -10,7 +10,7 @@ from typing import Any
 
 from pareback.core.errors import InputError, listing
 from pareback.core.files import PathLike, atomic_write
-from pareback.report.journal import JournalTable, Printed
+from pareback.report.journal.table import JournalTable, Printed
 
 #: The rows that fit one page. A float cannot break, so a longer table goes on in another.
 _PAGE_ROWS = 36

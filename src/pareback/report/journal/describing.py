@@ -4,24 +4,24 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any, cast
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from pareback.core.arrays import FloatArray, IntArray
+from pareback.core.arrays import FloatArray
 from pareback.core.errors import InputError
 from pareback.core.units import Units
-from pareback.data.column import DAYS, Kind, label_of
+from pareback.data.column import Kind
 from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.base import RegressionBase
-from pareback.objectives.regression.design import Design
 from pareback.objectives.regression.final_model import final_model
 from pareback.objectives.regression.fits import Fit
 from pareback.objectives.regression.formula.bases import quantiles
 from pareback.objectives.regression.formula.transforms import Inputs
 from pareback.objectives.regression.problem import RegressionProblem
 from pareback.objectives.regression.term_rows import term_of
+from pareback.report.journal.counts import MomentCounts, RowCounts, with_counts
 from pareback.results.description import Curve, Description, Entry, Estimate, TermRows
 from pareback.results.result import Result
 from pareback.selection import inputs_of
@@ -41,70 +41,6 @@ def describe(result: Result) -> Description | None:
     return _Describer(problem, result).description()
 
 
-class _RowCounts:
-    """Counts of observations and their events, as one array. Sampling weights do not count."""
-
-    def __init__(self, design: Design, columns: IntArray) -> None:
-        self._design, self._columns, self.notes = design, columns, []
-        self._of_ones = cache(self._count_ones)
-        # Where the target is a class, a whole weight says how many observations have it.
-        are_cases = design.n_classes and design.weights is not None and not (design.weights % 1).any()
-        weights = replace(design, sampling=None, weights=design.weights if are_cases else None).every_weight
-        self._tallies = np.array([np.ones(len(design.y)), *_events(design)]) * weights / design.imputations
-        self.total = self._tallies.sum(axis=1)
-        if design.sampling is not None or (design.weights is not None and not are_cases):
-            self.notes.append("Counts are not weighted.")
-        if design.imputations > 1:
-            self.notes.append("Counts are means over the imputations.")
-        if design.entry is not None:
-            self.notes.append("Counts are of rows, and a subject may have several.")
-
-    def two_values(self, column: int) -> tuple[float, float] | None:
-        values = self._design.dense(self._columns[[column]])[:, 0]
-        low, high = float(values.min()), float(values.max())
-        return (low, high) if low < high and ((values == low) | (values == high)).all() else None
-
-    def of(self, column: int, value: float = 1.0, gaps: Sequence[int] = ()) -> FloatArray:
-        """Of the rows where a column has a value, and none of the indicators `gaps` is set."""
-        if value == 1:
-            return self._of_ones(tuple(gaps))[:, column]
-        return np.asarray(self._outside(gaps) @ (self._design.dense(self._columns[[column]])[:, 0] == value))
-
-    def _count_ones(self, gaps: tuple[int, ...]) -> FloatArray:
-        """For every column at once, as there may be thousands of levels."""
-        return np.asarray(self._outside(gaps) @ (self._design.X[:, self._columns] == 1))
-
-    def _outside(self, gaps: Sequence[int]) -> FloatArray:
-        return np.asarray(self._tallies * ~self._design.dense(self._columns[list(gaps)]).any(axis=1))
-
-
-class _MomentCounts:
-    """The same for rows that were streamed. An indicator's mean gives its count, unless precision weights are in it."""
-
-    def __init__(self, problem: Any, columns: IntArray) -> None:
-        system, self.total = problem.backend.system, np.array([float(problem.counts()[0])])
-        self._means, self._variances = system.mean[columns], system.squares[columns] / system.weight
-        self._is_weighted = problem.given.weights is not None
-        self.notes = ["Weighted rows were streamed, so levels have no counts."] if self._is_weighted else []
-
-    def two_values(self, column: int) -> tuple[float, float] | None:
-        low, share = divmod(float(self._means[column]), 1)
-        return (low, low + 1) if share and math.isclose(self._variances[column], share * (1 - share)) else None
-
-    def of(self, column: int, value: float = 1.0, gaps: Sequence[int] = ()) -> FloatArray:
-        share = math.nan if self._is_weighted else 1 - value + self._means[column]
-        return np.asarray(self.total * share)
-
-
-def _events(design: Design) -> list[Any]:
-    """Each row's events, for each equation. There are none where the target is an amount or a rank."""
-    if design.event is not None:
-        return [design.event]
-    if not design.family.one_equation:
-        return [design.y == code for code in range(1, design.n_classes)]
-    return [design.y] if design.n_classes == 2 or design.family.ratio_name == "rate ratio" else []
-
-
 class _Describer:
     def __init__(self, problem: RegressionBase, result: Result) -> None:
         self._problem = problem
@@ -114,10 +50,10 @@ class _Describer:
         #: The model's slopes, for one equation after another.
         self._slopes = [row for row in result.model.table if row.feature is not None]
         rows = problem.rows()
-        self._counts = _RowCounts(rows, self._columns) if rows else _MomentCounts(problem, self._columns)
+        self._counts = RowCounts(rows, self._columns) if rows else MomentCounts(problem, self._columns)
 
     def description(self) -> Description:
-        terms = [self._counted(self._with_effects_alone(term)) for term in self._outline.terms]
+        terms = with_counts([self._with_effects_alone(term) for term in self._outline.terms], self._counts)
         terms = [term._replace(curves=tuple(self._curves(term))) for term in terms]
         totals = tuple(self._counts.total.tolist())
         return self._outline._replace(terms=tuple(terms), totals=totals, notes=tuple(self._counts.notes))
@@ -142,35 +78,6 @@ class _Describer:
             entries = tuple(entry._replace(alone=alone(entry)) for entry in term.entries)
             return term._replace(entries=entries, pvalue_alone=tests.get(term.feature, math.nan))
         return term
-
-    def _counted(self, term: TermRows) -> TermRows:
-        """A number that takes two values becomes two levels. Rows that lack a value count in no level."""
-        counts, entries = self._counts, list(term.entries)
-        found: dict[int, FloatArray] = {}
-        if len(term.variables) > 1:
-            for at, (kind, _, columns, *_) in enumerate(entries):
-                if kind != "curve" and (kind != "number" or counts.two_values(columns[0]) == (0, 1)):
-                    found[at] = counts.of(columns[0])
-        else:
-            first, value = entries[0], 1.0
-            if first.kind == "number" and term.unit != DAYS and (values := counts.two_values(first.columns[0])):
-                low, high = map(label_of, values)
-                value = values[1]
-                entries[:1] = (
-                    Entry("reference", low, ()),
-                    first._replace(kind="level", label=high, step=value - values[0]),
-                )
-            gaps = [entry.columns[0] for entry in entries if entry.kind == "missing"]
-            for at, (kind, _, columns, *_) in enumerate(entries):
-                if kind in ("level", "missing"):
-                    found[at] = counts.of(columns[0], value, gaps) if kind == "level" else counts.of(columns[0])
-            # The rest of the rows belong to the first entry: a number, a curve, or the reference level.
-            if gaps and entries[0].kind != "level":
-                found[0] = counts.of(gaps[0], 0.0, gaps) - sum(found[at] for at in found if entries[at].kind == "level")
-            found.setdefault(0, counts.total - sum(found.values()))
-        for at, tally in found.items():
-            entries[at] = entries[at]._replace(counts=tuple(tally.tolist()))
-        return term._replace(entries=tuple(entries))
 
     def _curves(self, term: TermRows) -> Iterator[Curve]:
         """One for each equation, and for each level that the spline interacts with. It is 0 at the median."""
