@@ -1,5 +1,6 @@
 """`select`, which runs one search on one objective, and the stages of it that the checks use apart."""
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -21,6 +22,7 @@ from pareback.results.result import Result, SearchInterrupted, StopReason
 from pareback.results.steps import Step
 from pareback.searches.catalogue import SEARCHES, find_search
 from pareback.searches.default import BackwardOrRecursive, MayRefit
+from pareback.searches.exhaustive.search import WITHOUT_PROOF, Exhaustive
 from pareback.searches.greedy import Backward
 from pareback.searches.recursive import advice_for
 from pareback.searches.stepwise import Stepwise
@@ -167,6 +169,8 @@ def explore(
         resources.progress.read = partial(reading, run, search)
         if advice := advice_for(run, search):
             resources.progress.advise_if_long(partial(share_done, run), advice)
+        elif isinstance(search, Exhaustive) and plan.options.max_evaluations is None:
+            resources.progress.advise_if_long(partial(_share_of_proof, run), WITHOUT_PROOF)
     try:
         reason = search.walk(run)
     except Stop as stop:
@@ -194,8 +198,11 @@ def reading(run: Run, search: Search) -> ProgressReading:
     if not run.trace.nodes:
         return ProgressReading(f"{search.name}, scoring the starting set")
     words = [search.name if run.sweep else f"{search.name} step {len(run.trace.nodes):,}"]
-    if leaders := [node for node in list((run.sweep[0] if run.sweep else run.trace.best).values()) if node.admissible]:
-        words.append(f"best {run.criterion.name} {number(run.score(min(leaders, key=lambda node: node.loss)))}")
+    losses = [node.loss for node in list((run.sweep[0] if run.sweep else run.trace.best).values()) if node.admissible]
+    if standing := run.standing:
+        losses.append(standing()[0])
+    if (best := min(losses, default=math.inf)) < math.inf:
+        words.append(f"best {run.criterion.name} {number(run.criterion.sign * best + 0.0)}")
     if not search.steady:
         words.append(f"{run.budget.spent:,} subsets")
     impatient = run.options.patience is not None or run.options.tol is not None
@@ -207,9 +214,15 @@ def share_done(run: Run, steady: bool = True) -> float | None:
     """How far the search is towards the nearest of its ends. If `steady`, it is taken to step straight to its goal."""
     limits = run.options.max_evaluations, run.sweep and run.sweep[1]
     shares = [min(1.0, run.budget.spent / most) for most in limits if most]
+    if (share := _share_of_proof(run)) is not None:
+        shares.append(share)
     if steady and run.trace.nodes and not run.sweep:
         shares.append(_share_of_path(run))
     return max(shares, default=None)
+
+
+def _share_of_proof(run: Run) -> float | None:
+    return standing()[1] if (standing := run.standing) else None
 
 
 def _share_of_path(run: Run) -> float:

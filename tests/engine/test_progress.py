@@ -3,14 +3,20 @@ import re
 import sys
 import time
 
+import numpy as np
 import pytest
 from toys import folded, launch, wait_for
 
 import pareback as pb
+from pareback.core.text import number
 from pareback.engine import progress
+from pareback.engine.budget import Budget
 from pareback.engine.plan import Options
 from pareback.engine.progress import ProgressReading, bar
 from pareback.engine.resources import Resources
+from pareback.searches.exhaustive.least_squares import _KernelSearch
+from pareback.searches.exhaustive.search import Exhaustive
+from pareback.selection import reading
 
 
 class Terminal(io.StringIO):
@@ -64,6 +70,47 @@ def test_an_exhaustive_search_shows_its_leader_and_the_time_left(screen):
 
     pb.select(pb.Function(score, 5), "exhaustive")
     assert re.search(r"exhaustive, best score 7\.5, \d+ subsets, up to \S+ left", stream.getvalue())
+
+
+def weak_signals(columns):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1000, columns + 1))
+    X = X[:, 1:] - X[:, :-1]
+    return pb.Regression(X, 0.05 * X[:, ::2].sum(axis=1) + rng.standard_normal(1000), criterion="bic")
+
+
+@pytest.mark.parametrize("size", [None, 12])
+def test_a_compiled_proof_tells_its_best_score_and_a_share_that_rises_to_one(monkeypatch, size):
+    readings, play_round = [], _KernelSearch._round
+
+    def play_and_read(search, pool):
+        play_round(search, pool)
+        if search._run.standing:
+            readings.append(reading(search._run, Exhaustive()))
+
+    monkeypatch.setattr(_KernelSearch, "_round", play_and_read)
+    result = pb.select(weak_signals(42), "exhaustive", size=size, n_jobs=1)
+    shares = [each.share for each in readings]
+    assert shares == sorted(shares)
+    assert shares[0] < 0.1 < shares[len(shares) // 2] < shares[-1] == 1
+    assert all(", best bic " in each.text for each in readings)
+    assert f"best bic {number(result.score)}" in readings[-1].text
+
+
+def test_a_long_proof_names_the_way_out(monkeypatch, screen):
+    stream, tick = screen(io.StringIO), Budget.tick
+
+    def tick_until_advised(budget):
+        if stream.getvalue().endswith("\n"):
+            raise KeyboardInterrupt
+        tick(budget)
+
+    monkeypatch.setattr(progress, "STRETCH", 0.02)
+    monkeypatch.setattr(Budget, "tick", tick_until_advised)
+    with pytest.raises(pb.SearchInterrupted) as stopped:
+        pb.select(weak_signals(110), "exhaustive", max_seconds=90, n_jobs=1)
+    assert re.search(r"at this pace the search needs about .* Ctrl-C or `max_seconds`", stream.getvalue())
+    assert stopped.value.result.selected
 
 
 @pytest.mark.parametrize(("kind", "wanted"), [(io.StringIO, None), (Terminal, False)])

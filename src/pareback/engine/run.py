@@ -107,6 +107,8 @@ class Run:
         self.start_failure: Exception | None = None
         #: Set by a search that makes no steps: its best node so far of each size, and the most subsets it may score.
         self.sweep: tuple[Mapping[int, Node], int] | None = None
+        #: Set by such a search while it holds leaders of its own: gives their least loss, and the share that is done.
+        self.standing: Callable[[], tuple[float, float]] | None = None
         self._begun: list[Cursor] = []
         self._key_scale = 1.0 if self.criterion.alpha else self.criterion.scale
 

@@ -4,11 +4,12 @@ import math
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.protocol import LeastSquares
 from pareback.engine.budget import Stop
 from pareback.engine.run import Run
@@ -94,10 +95,12 @@ class _KernelSearch:
                 while len(self._standing.waiting):
                     budget.tick()
                     self._round(pool if threads > 1 else None)
+                    self._run.standing = self._run.standing or partial(self._reading, self._standing.waiting)
                     bookmark.save(self._progress)
                     if self._run.options.callback is not None:
                         self._show()
         finally:
+            self._run.standing = None
             bookmark.save(self._progress, now=True)
             self._show(quietly=True)
 
@@ -133,6 +136,28 @@ class _KernelSearch:
         self._standing = _Standing(hands[0].leaders, np.concatenate([hand.waiting for hand in hands]))
         self._run.budget.spent += sum(hand.spent for hand in hands)
 
+    def _reading(self, hard: Statuses) -> tuple[float, float]:
+        """For `Run.standing`, on the progress bar's thread.
+
+        Clear signals rule out nearly all the subsets at once. So progress is a share of those in the `hard` subtrees,
+        which outlasted the first round, and then it rises about evenly with the time.
+        """
+        leaders, waiting, _ = self._standing
+        left, total = (self._subsets[(each == FREE).sum(1), (each == FIXED).sum(1)].sum() for each in (waiting, hard))
+        losses = self._losses(leaders, (leaders.key < np.inf).nonzero()[0])
+        return float(losses.min(initial=np.inf)), float(1 - left / max(total, 1))
+
+    @cached_property
+    def _subsets(self) -> FloatArray:
+        """How many subsets of the sizes wanted a subtree holds, by its numbers of free and of fixed units."""
+        counts = np.arange(self._units + 1)
+        ways, sizes = [[math.comb(free, joining) for joining in counts] for free in counts], counts + counts[:, None]
+        return np.asarray(np.array(ways, dtype=float) @ ((self._tree.low <= sizes) & (sizes <= self._tree.high)))
+
+    def _losses(self, leaders: Leaders, found: IntArray) -> FloatArray:
+        ranks = (leaders.rank[found] + self._factored.kept_rank).astype(np.float64)
+        return self._problem.loss(self._factored.total * leaders.rss[found], ranks)
+
     def _show(self, quietly: bool = False) -> None:
         self._offer(self._standing.leaders, quietly)
 
@@ -140,8 +165,7 @@ class _KernelSearch:
         factored, found = self._factored, (leaders.key < np.inf).nonzero()[0][::-1]
         masks = np.tile(factored.status == FIXED, (len(found), 1))
         masks[:, factored.status == FREE] = leaders.members[found]
-        ranks = (leaders.rank[found] + factored.kept_rank).astype(np.float64)
-        self._collector.offer_scored(masks, self._problem.loss(factored.total * leaders.rss[found], ranks), quietly)
+        self._collector.offer_scored(masks, self._losses(leaders, found), quietly)
 
     def _progress(self) -> Arrays:
         return [self._standing.waiting, *self._standing.leaders]

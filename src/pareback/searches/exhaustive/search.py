@@ -27,6 +27,8 @@ MOST_SCORED, MOST_BOUNDED, MOST_BY_BIC = 2_000_000, 10**25, 10**40
 FEW_FOR_LEAST_SQUARES, FEW_FOR_BOUNDS = 40, 20
 #: Up to so many, other bounds prove one best subset in seconds.
 _FEW_TO_PROVE = 30
+#: The advice for a proof that turns out to be long.
+WITHOUT_PROOF = "Ctrl-C or `max_seconds` gives the best subset so far, without proof; method='swap' is nearly as good."
 
 
 @dataclass
