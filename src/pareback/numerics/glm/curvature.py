@@ -85,6 +85,10 @@ class Coupled(Curvature):
     def __init__(self, shares: FloatArray, weights: FloatArray) -> None:
         self._shares, self._weights = shares, weights
 
+    def every_share(self) -> FloatArray:
+        """Each class's probability in each row, the first class too."""
+        return np.vstack([(1 - self._shares.sum(axis=0)).clip(0.0), self._shares])
+
     def by_row(self) -> FloatArray:
         return np.asarray(np.vecdot(self._shares.T, 1 - self._shares.T) * self._weights)
 

@@ -236,6 +236,10 @@ class Multinomial(Likelihood):
         totals = np.maximum(np.bincount(self.y.astype(int), self.weights, self.equations + 1), self.resolution)
         return np.asarray(np.log(totals[1:] / totals[0]))
 
+    def losses(self, eta: FloatArray) -> FloatArray:
+        eta = self._with_offset(eta)
+        return np.asarray(self._shares(eta[None])[1][0] * self.weights - (eta * self._observed).sum(axis=0))
+
     def coupling(self) -> FloatArray:
         """As if every class, the reference too, had its own penalised coefficient."""
         return np.eye(self.equations) - 1 / (self.equations + 1)

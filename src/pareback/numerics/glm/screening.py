@@ -15,7 +15,7 @@ import numpy as np
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.units import UnitColumns
 from pareback.numerics.glm.columns import StandardColumns
-from pareback.numerics.glm.curvature import Diagonal
+from pareback.numerics.glm.curvature import Coupled, Diagonal
 from pareback.numerics.glm.neighbourhood import LEAST_PIVOT, Adds, dual_bound
 from pareback.numerics.glm.newton import Model, Solution, newton
 from pareback.numerics.glm.pruning import BoundPruner, CandidateBatch, batch_size
@@ -41,7 +41,7 @@ def shortlist(
     if len(df) <= max(_MANY * size, len(source.varies) / 8) or (screened := screen(parent, source)) is None:
         yield everyone
         return
-    columns, df[:] = members.table(everyone, 1), members.widths
+    columns, df[:] = members.table(everyone, 1), members.widths * parent.model.likelihood.equations
     estimates, bounds = (each[columns[:, 0]] for each in screened)
     yield (likeliest := estimates.argpartition(size)[:size])
     single = (members.widths == 1) & ~np.isnan(bounds)
@@ -67,12 +67,14 @@ def shortlist(
 
 @np.errstate(all="ignore")
 def screen(parent: Solution, source: StandardColumns) -> tuple[FloatArray, FloatArray] | None:
-    """For each column: an estimate of the value with it, and a lower bound. None unless the rows are independent.
+    """For each column: an estimate of the value with it, and a lower bound. None for a model that has no screen.
 
     A column gains about score² / (2 pivot), where the score is its product with the slopes, and the pivot is the
     curvature that it keeps beside the parent's columns. The bound is NaN if it may depend on those.
     """
     likelihood, point = parent.model.likelihood, parent.point
+    if isinstance(parent.curvature, Coupled) and source.sparse is not None:
+        return _screen_classes(parent, parent.curvature, source.scaled[0])
     if not (likelihood.bounded and isinstance(parent.curvature, Diagonal)):
         return None
     # In units of the likelihood's size, which single precision can hold.
@@ -101,6 +103,35 @@ def screen(parent: Solution, source: StandardColumns) -> tuple[FloatArray, Float
     independent = pivot > LEAST_PIVOT * np.maximum(own, 0.01)
     estimates = np.where(independent, np.fmax(point.value - gain, bounds), point.value)
     return estimates, np.where(independent, bounds, np.nan)
+
+
+def _screen_classes(parent: Solution, curvature: Coupled, entries: Any) -> tuple[FloatArray, FloatArray]:
+    """`screen` for a multinomial model and sparse columns, which are the rows of `entries`.
+
+    At best, a column fits its non-zero rows perfectly, and the parent's columns need fit only the others.
+    """
+    likelihood, point, pattern = parent.model.likelihood, parent.point, _with_values(entries, 1.0)
+    shares, slopes = curvature.every_share(), point.slopes[0]
+    # How a step moves each equation's predictor, (equations, coefficients, rows); and how far it can move each class's
+    # from the row's mean one, squared, (classes, rows).
+    whitened = parent.root.reshape(len(parent.root), -1, len(slopes)).transpose(2, 0, 1) @ parent.model.columns
+    mean = np.einsum("ekn,en->kn", whitened, shares[1:])
+    squares = np.array([np.square(each - mean).sum(axis=0) for each in (0.0, *whitened)])
+    expected = likelihood.weights * shares
+    kept = np.maximum(1 - pattern @ (expected * squares).sum(axis=0), 0.0)
+    if parent.separated:  # A class that has no chance in a row can be left out of it, which only lowers the loss.
+        observed = likelihood.y == np.arange(len(shares))[:, None]
+        squares *= observed | (expected > _PERFECT * likelihood.tolerance(point.value))
+    longest = np.sqrt(np.sort(squares, axis=0)[-2:]).sum(axis=0).max()
+    pull = np.linalg.norm(pattern @ np.einsum("ekn,en->nk", whitened, slopes), axis=1) + np.linalg.norm(parent.gradient)
+    rest = point.value - pattern @ likelihood.losses(point.eta[0])
+    bounds = dual_bound(rest, pull**2 / kept / 2, pull / kept * longest, parent.growth)
+    # The estimate is half of Pearson's statistic for the classes of a column's own rows.
+    scores, squared = entries @ np.vstack([-slopes.sum(axis=0), slopes]).T, entries.power(2)
+    gain = (np.square(scores) / (squared @ expected.T)).sum(axis=1) / 2
+    # If the parent spanned a column, its rows would hold all the curvature in its direction, unless there were none.
+    independent = (kept > 1e-3) & (squared @ curvature.by_row() > 1e-3 * likelihood.size)
+    return np.fmax(point.value - gain, bounds), np.where(independent, bounds, np.nan)
 
 
 @np.errstate(all="ignore")

@@ -2,9 +2,11 @@
 
 import tracemalloc
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
+from hard_tables import hard_table, seeds
 from likelihood_cases import FAMILIES, cold_aic, design_of, evaluator_for, ordinary, with_blocks
 from numpy.testing import assert_allclose
 from scipy import sparse
@@ -30,8 +32,10 @@ def wide(family, seed, n=150):
     return design_of(family, blocks, signal, rng, weights=rng.uniform(0.2, 3, n) * 10.0 ** (seed % 2 * 3))
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
-@pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize(
+    ("family", "container"),
+    [*product(["binomial", "poisson", "gamma"], [np.asarray, sparse.csc_array]), ("multinomial", sparse.csc_array)],
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_screen_rules_out_no_leader(monkeypatch, family, container, seed):
     monkeypatch.setattr(screening, "_MANY", 1)
@@ -52,7 +56,26 @@ def test_a_screen_rules_out_no_leader(monkeypatch, family, container, seed):
         assert (some.loss[~exact] > whole.min()).all()
         mask[best := units[whole.argmin()]] = True
         state.apply(ADD, best)
-    assert spared > 20
+    assert spared > (5 if family == "multinomial" else 20)
+
+
+@pytest.mark.parametrize("seed", [3 + seed for seed in seeds(2)])
+def test_the_screen_of_several_classes_bounds_every_add_on_hard_tables(seed):
+    table = hard_table(seed, "multinomial", 300, words=20)
+    X = np.hstack([table.X, table.X[:, 6:8], table.X[:, 8:12] * (np.arange(300) < 100)[:, None], -table.X[:, 12:14]])
+    design = design_of("multinomial", list(X.T), X[:, 0], np.random.default_rng(seed), weights=table.weights)
+    design, mask, useful = replace(design, X=sparse.csc_array(X), y=table.y, n_classes=3), np.zeros(34, bool), 0
+    state = evaluator_for(design)[0].start(mask)
+    for unit in (1, 6, 5, 0, 9):  # Column 5 may separate the classes, and column 6 has a copy.
+        model, units = state._model, np.flatnonzero(~mask & X.any(axis=0))
+        bounds = screening.screen(model.solution, state._scoring.data.columns)[1][units]
+        whole, some = (state.scan(ADD, units, need).loss for need in (EVERY, BEST))
+        assert not (state.loss + 4 + 2 * (bounds - model.value) > whole + 1e-8 * state.loss).any()
+        assert (some <= whole + 1e-8 * state.loss).all()
+        useful += np.count_nonzero(bounds > 0)
+        mask[unit] = True
+        state.apply(ADD, unit)
+    assert useful
 
 
 @pytest.mark.parametrize("family", FAMILIES)

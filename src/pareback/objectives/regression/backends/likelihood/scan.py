@@ -168,6 +168,9 @@ class LikelihoodScan:
         pruner = BoundPruner(self, len(self._units), need, scale, tighten, self._trusted())
         if model.solution.converged and (scoring.data.likelihood.bounded or not model.solution.separated):
             everyone, source = np.arange(len(self._units)), scoring.data.columns
+            if (idle := (self._members.widths == 0).nonzero()[0]).size and self._statistics is None:
+                # A constant changes nothing. Where no add is worth its penalty, that sets a hard cutoff at once.
+                pruner.record(idle, np.full(len(idle), model.value), lambda _: model.predictor)
             screens = self._direction is ADD and not model.span.rebased
             for some in shortlist(model.solution, source, self._members, pruner, self._df) if screens else [everyone]:
                 for groups in self._batches(model.solution, some):
