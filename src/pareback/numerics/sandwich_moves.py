@@ -7,6 +7,7 @@ follow at once. So does CR2's adjustment, since each inverse R = ((1 + sₖ) I -
 `least_cr2_variances` gives a bound.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -17,6 +18,8 @@ from pareback.numerics.clusters import FITTED, LEAST_VARIANCE, gram_of, inverse_
 
 #: A move that may take a cluster's leverage over this is not priced here.
 _MOST_LEVERAGE = 0.999
+#: Where the clusters' mean leverage times the root of their size is under this, a bound on the adjustment is close.
+_SLIGHT = 0.1
 
 
 class Totals:
@@ -58,13 +61,15 @@ class LinearMoves:
             for rows in term.stacks
         ]
 
-    def variances(self, q: FloatArray, e: FloatArray) -> FloatArray:
-        """The robust variance of the coefficient of each added q."""
-        return np.sum([each.factors @ np.square(each.totals(q[each.rows], e[each.rows])) for each in self._stacks], 0)
+    def least_variances(self, q: FloatArray, e: FloatArray) -> FloatArray:
+        """The robust variance of the coefficient of each added q, or a close lower bound."""
+        parts = [each.factors @ np.square(each.totals(q[each.rows], e[each.rows])) for each in self._stacks]
+        return np.asarray(np.sum(parts, axis=0))
 
     def traces(self, q: FloatArray, e: FloatArray, sign: int) -> FloatArray:
         """After each move, the sum of the robust variances of an orthonormal basis of the centred columns."""
-        return np.sum([each.factors @ each.squares(q[each.rows], e[each.rows], sign) for each in self._stacks], 0)
+        parts = [each.factors @ each.squares(q[each.rows], e[each.rows], sign) for each in self._stacks]
+        return np.asarray(np.sum(parts, axis=0))
 
 
 class _Stack:
@@ -82,7 +87,7 @@ class _Stack:
             before = _dots(e, gram_of(slopes) @ e)
         else:
             before = _dots(products := slopes.mT @ e, products)
-        return before + sign * np.square(_dots(q, e))
+        return np.asarray(before + sign * np.square(_dots(q, e)))
 
 
 class _Cr2Stack(_Stack):
@@ -97,9 +102,14 @@ class _Cr2Stack(_Stack):
         #: A direction that is fitted exactly has no residual, and needs no adjustment.
         self._fitted = 1 - values < FITTED
         self._values = np.where(self._fitted, 0.0, values)
+        self._leverages = self._values.max(axis=1, keepdims=True)
 
     def totals(self, q: FloatArray, e: FloatArray) -> FloatArray:
-        return np.asarray(self._shares(q, e, 1)[0].sum(axis=1))
+        """Each q′Ae, or a lower bound on its size."""
+        if self._leverages.mean() * math.sqrt(q.shape[1]) > _SLIGHT:
+            return np.asarray(self._shares(q, e, 1)[0].sum(axis=1))
+        lengths = _dots(q, q)
+        return _least_sizes(_dots(q, e), lengths * _dots(e, e), self._leverages + lengths)
 
     def squares(self, q: FloatArray, e: FloatArray, sign: int) -> FloatArray:
         shares, diagonals, weights = self._shares(q, e, sign)
@@ -110,7 +120,7 @@ class _Cr2Stack(_Stack):
     def _shares(self, q: FloatArray, e: FloatArray, sign: int) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Each shift's part of q′Ae after the move, (clusters, shifts, moves); its D, then 1 / (1 + s); its weight."""
         along, lengths = self._U.mT @ q, _dots(q, q)
-        leverages = (self._values.max(axis=1)[:, None] + (sign > 0) * lengths).max(axis=0)
+        leverages = (self._leverages + (sign > 0) * lengths).max(axis=0)
         # A drop may free a direction that was fitted exactly.
         sound = (leverages < _MOST_LEVERAGE) & (np.square(along[self._fitted]).sum(axis=0) < FITTED**2)
         shifts, weights = inverse_root_rule(np.ones(1), leverages.max(initial=FITTED, where=sound))
@@ -136,12 +146,17 @@ def leverages_of(basis: FloatArray, clusters: Totals) -> FloatArray:
 def least_cr2_variances(
     q: FloatArray, e: FloatArray, theta: FloatArray, leverages: FloatArray, clusters: Totals
 ) -> FloatArray:
-    """For each model, a lower bound on the sum over clusters of (q′Ae)². All are (models, rows) but the `leverages`.
-
-    In the sum for A - I, each Q (I - Q′WQ)⁻¹ Q′ has a norm of at most h / (1 - h) for a leverage h, and the wₖ Wₖ² add
-    up to Θ / 2. So by Cauchy and Schwarz, |q′(A - I) e| is at most h / (2 (1 - h)) times the root of q′Θ⁻¹q e′Θe.
-    """
+    """For each model, a lower bound on the sum over clusters of (q′Ae)². All are (models, rows) but the `leverages`."""
     floored = theta + LEAST_VARIANCE * theta.max(axis=-1, keepdims=True)
-    errors = np.sqrt(clusters.of(np.square(q) / theta) * clusters.of(np.square(e) * floored))
-    least = np.abs(clusters.of(q * e)) - errors * leverages / (2 * (1 - leverages))
-    return np.asarray(np.square(np.where(leverages < _MOST_LEVERAGE, least.clip(0.0), 0.0)).sum(axis=-1))
+    squares = clusters.of(np.square(q) / theta) * clusters.of(np.square(e) * floored)
+    return np.asarray(np.square(_least_sizes(clusters.of(q * e), squares, leverages)).sum(axis=-1))
+
+
+def _least_sizes(products: FloatArray, squares: FloatArray, leverages: FloatArray) -> FloatArray:
+    """A lower bound on each |q′Ae|, from q′e, from q′Θ⁻¹q e′Θe, and from the leverage h.
+
+    In the sum for A - I, each Q (I - Q′WQ)⁻¹ Q′ has a norm of at most h / (1 - h), and the wₖ Wₖ² add up to Θ / 2. So
+    by Cauchy and Schwarz, |q′(A - I) e| is at most h / (2 (1 - h)) times the root of `squares`.
+    """
+    least = np.abs(products) - np.sqrt(squares) * leverages / (2 * (1 - leverages))
+    return np.where(leverages < _MOST_LEVERAGE, least.clip(0.0), 0.0)

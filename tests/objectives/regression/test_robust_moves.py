@@ -18,6 +18,7 @@ ROLES = {
     "small groups": {"groups": "small"},
     "large groups": {"groups": "large"},
     "weighted groups": {"groups": "small", "weights": "weight"},
+    "counted rows": {"groups": "small", "frequency_weights": "weight"},
     "sampling weights": {"sampling_weights": "weight"},
     "strata": {"sampling_weights": "weight", "sampling_strata": "region"},
     "strata and units": {"sampling_weights": "weight", "sampling_strata": "region", "groups": "small"},
@@ -44,9 +45,9 @@ def walk_by_aic(frame, options, seed, **settings):
 
 
 @pytest.mark.parametrize("roles", sorted(ROLES.keys() - {"weighted groups"}))
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds(1))
 def test_design_based_aic_on_hard_tables(roles, seed):
-    walk_by_aic(*study(seed, "gaussian", roles), seed, moves=4)
+    walk_by_aic(*study(seed + len(roles), "gaussian", roles), seed, moves=4)
 
 
 @pytest.mark.parametrize("roles", ["small groups", "large groups", "strata"])

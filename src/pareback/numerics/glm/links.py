@@ -103,6 +103,10 @@ class Logit(BinaryLink):
         miss = np.where(eta > 0, odds, 1.0) * likelier
         return Loss(np.log1p(odds) - np.minimum(eta, 0.0), -miss, odds * likelier**2)
 
+    def slope(self, eta: FloatArray) -> FloatArray:
+        odds = np.exp(-np.abs(eta))
+        return np.asarray(odds / np.square(1 + odds))
+
     def log_odds(self, eta: FloatArray) -> FloatArray:
         return eta
 

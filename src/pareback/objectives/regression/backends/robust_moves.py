@@ -27,6 +27,8 @@ from pareback.objectives.regression.fits import Fit, PlainBackend
 
 #: A sum of squares has lost too many digits if it is under this share of the one that it came from.
 _LEAST_SHARE = 1e-8
+#: A column whose spread is under this share of its size may count as constant in a fit.
+_CONSTANT = 1e-10
 #: A candidate's fit is stopped early, with this `tighten`. Its t is then raised by the margin, which is far more than
 #: the steps that remain could change it.
 _LOOSELY, _MARGIN = 100.0, 0.01
@@ -52,7 +54,7 @@ class RobustMoves:
                     rss = np.einsum("nc,nc->c", e, e)
                     rank = 1 + moves.traces(q, e, sign) * (fit.residual_df - sign) / rss
                     losses[at] = design.n * np.log(rss / fit.deviance) + design.penalties.of("aic", rank)
-        return fit.minus_2_log_l + losses
+        return np.asarray(fit.minus_2_log_l + losses)
 
     @np.errstate(all="ignore")
     def least_log_p(self, fit: Fit, inside: IntArray, columns: IntArray) -> FloatArray:
@@ -61,7 +63,7 @@ class RobustMoves:
         with threads_for(len(self._design.y) * len(inside) * len(columns)):
             if self._is_linear:
                 for at, moves, q, e, slopes in self._linear(fit, inside, ADD, columns):
-                    t[at] = np.abs(slopes) / np.sqrt(moves.variances(q, e))
+                    t[at] = np.abs(slopes) / np.sqrt(moves.least_variances(q, e))
             elif self._data is not None:
                 t = self._greatest_t(self._data, inside, columns)
         known, t = np.isfinite(t), np.nan_to_num(t, posinf=0.0) * (1 + _MARGIN) + _MARGIN
@@ -110,7 +112,7 @@ class RobustMoves:
         if self._design.row_weights is not None:
             rows *= np.sqrt(weights)[:, None]
         lengths = np.sqrt(np.einsum("nc,nc->c", rows, rows))
-        centred /= np.where(lengths > 1e-12 * np.abs(X[0]) * np.sqrt(weights.sum()), lengths, np.nan)
+        centred /= np.where(lengths > _CONSTANT * np.abs(X[0]) * np.sqrt(weights.sum()), lengths, np.nan)
         return centred, lengths
 
     @cached_property
