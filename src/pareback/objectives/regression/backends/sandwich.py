@@ -55,7 +55,7 @@ class Sandwich:
         design = self._design
         with threads_for(scores.effects.size * len(scores.rows)):
             if design.groups is None or design.is_survey or not scores.effects.size:
-                covariance = np.sum([_linearised(term, scores) for term in self.terms], axis=0)
+                covariance = _linearised(scores, *self.terms)
                 freedom: Freedom = FixedFreedom(design_df(design, fit) if design.is_survey else np.inf)
             else:
                 covariance, freedom = self._cr2(design.groups[scores.rows], scores)
@@ -114,10 +114,18 @@ def _totals(scores: FloatArray, codes: IntArray) -> FloatArray:
     return np.array([np.bincount(codes, each) for each in scores], float).reshape(-1, codes.max() + 1)
 
 
-def _linearised(term: Totals, scores: Scores) -> FloatArray:
-    totals = scores.scores * term.scale[scores.rows]
-    influences = scores.effects @ (totals if term.codes is None else _totals(totals, term.codes[scores.rows]))
-    return np.asarray(term.sign * (influences @ influences.T))
+def _linearised(scores: Scores, units: Totals, strata: Totals | None = None) -> FloatArray:
+    rows, totals = scores.rows, scores.scores
+    if units.codes is not None:  # Any row of a group then stands for it.
+        totals = _totals(totals, groups := units.codes[rows])
+        rows = np.zeros(totals.shape[1], np.intp)
+        rows[groups] = scores.rows
+    influences, between = scores.effects @ totals, np.zeros(())
+    if strata is not None and strata.codes is not None:
+        sums = _totals(influences * strata.scale[rows], strata.codes[rows])
+        between = sums @ sums.T
+    influences *= units.scale[rows]
+    return np.asarray(influences @ influences.T - between)
 
 
 def _effective_rank(fit: Fit, design: Design, sandwich: FloatArray) -> float:
