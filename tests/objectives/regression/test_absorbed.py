@@ -205,3 +205,15 @@ def test_what_cannot_be_absorbed_is_refused(options):
     data["other"] = data.zone.sample(frac=1, random_state=0).to_numpy()
     with pytest.raises(pb.InputError, match=r"needs 2,999 columns.*limit is 2,000.*`random`"):
         pb.select(pb.Regression(data, **options))
+
+
+def test_averages_agree(both):
+    data = table("poisson", seed=11, effect=0.15)
+    found, expected = both(data, "poisson", then=lambda result: pb.average(result).predict(data))
+    np.testing.assert_allclose(found[1], expected[1], rtol=1e-6)
+
+
+def test_inference_is_refused_past_the_limit():
+    result = pb.select(pb.Regression(table("gaussian", n=5_000, levels=2_100), formula="y ~ a + zone"))
+    with pytest.raises(pb.InputError, match=r"2,099 coefficients, and the limit is 2,000.*`random`"):
+        result.inference()
