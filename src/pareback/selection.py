@@ -203,7 +203,7 @@ def reading(run: Run, search: Search) -> ProgressReading:
         losses.append(standing()[0])
     if (best := min(losses, default=math.inf)) < math.inf:
         words.append(f"best {run.criterion.name} {number(run.criterion.sign * best + 0.0)}")
-    if not search.steady:
+    if not (search.steady or standing):
         words.append(f"{run.budget.spent:,} subsets")
     impatient = run.options.patience is not None or run.options.tol is not None
     early = not search.steady or impatient or (run.criterion.stops_at_once and not run.plan.sized)
