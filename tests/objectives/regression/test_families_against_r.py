@@ -20,12 +20,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:The .* show overdispersion")
 ANSWERS = Path(__file__).with_name("r_families.json")
 RIGHT, OFFSET, TIMES = "a + b + group", " + offset(log(size))", [0.5, 3, 7.5, 20]
 PRELUDE = f"""
-suppressMessages({{library(MASS); library(survival); library(sandwich)}})
+suppressMessages({{library(MASS); library(survival); library(clubSandwich)}})
 d <- transform(read.csv("data.csv", stringsAsFactors = TRUE), copies = as.numeric(copies))
 tight <- glm.control(1e-13, 100)
 of_glm <- function(fit, V = vcov(fit)) list(estimate = coef(fit), error = sqrt(diag(V)), aic = AIC(fit),
   mean = fitted(fit)[1:3], theta = c(fit$theta, 0)[1])
-clustered <- function(fit) of_glm(fit, vcovCL(fit, d$clinic, type = "HC0"))[1:2]
+clustered <- function(fit) of_glm(fit, as.matrix(vcovCR(fit, d$clinic, "CR2", inverse_var = TRUE)))[1:2]
 of_polr <- function(fit) list(estimate = c(fit$zeta, coef(fit)), error = sqrt(diag(vcov(fit)))[c(5:7, 1:4)],
   aic = AIC(fit), mean = t(fitted(fit)[1:3, ]))
 of_cox <- function(fit) list(estimate = coef(fit), aic = AIC(fit), concordance = fit$concordance[["concordance"]],
