@@ -63,6 +63,12 @@ def test_a_kept_term_gets_the_full_models_ordinary_inference(given):
     assert found.term_pvalue["g[b]"] == pytest.approx(full.tests().pvalue["g"])
 
 
+def test_a_likelihoods_errors_are_widened_for_the_share_of_rows_that_its_slopes_use():
+    frame = table(11, 1000, (2,) + (0,) * 19).assign(y=lambda each: (each.y > 0) * 1)
+    found, plain = select(frame, criterion="bic").inference().loc["x0"], full_model(frame).summary().loc["x0"]
+    assert found.high - found.low == pytest.approx((plain.high - plain.low) * (1000 / 980) ** 0.5, rel=1e-4)
+
+
 def test_a_factor_is_tested_as_a_whole():
     frame = table(1, 2000, (0,))[["y"]].assign(g=np.resize(list("abcd"), 2000))
     frame["y"] += frame.g.map({"a": 0, "b": 0.1, "c": 0.25, "d": 0.1})

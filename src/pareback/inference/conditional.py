@@ -35,11 +35,15 @@ class TermFigures(NamedTuple):
 
 
 class Conditional:
-    """`full` is the model with every feature, `final` the selected one, and `selected` a mask of its features."""
+    """`full` is the model with every feature, `final` the selected one, and `selected` a mask of its features.
+
+    The errors of the terms that could have left are multiplied by `widening`.
+    """
 
     def __init__(
-        self, problem: RegressionBase, replay: Replay, full: Slopes, final: Slopes, selected: BoolArray
+        self, problem: RegressionBase, replay: Replay, full: Slopes, final: Slopes, selected: BoolArray, widening: float
     ) -> None:
+        self._widening = widening
         self._problem, self._replay, self._full, self._final, self._selected = problem, replay, full, final, selected
         self._space, self._unit_of = replay.plan.space, replay.plan.space.units.of_feature
         self._answer = np.isin(np.arange(len(self._space)), self._unit_of[selected])
@@ -77,14 +81,15 @@ class Conditional:
             return find_set(self._agrees_along(direction, origin, watched), origin, **ends)
 
         name, notes = self._problem.features[term], []
-        slopes, rivals = [], len(self._full.values)
-        for at, (value, error, df) in enumerate(np.transpose([model.values, model.errors, model.df])[own].tolist()):
+        slopes, rivals, widening = [], len(self._full.values), 1.0 if self._space.kept[unit] else self._widening
+        ordinary = model.values, model.errors * widening, model.df
+        for at, (value, error, df) in enumerate(np.transpose(ordinary)[own].tolist()):
             within = where_selected(np.array([at]), value / error, np.array([error]))
             estimate, low, high, pvalue = student_figures(value / error, df, within, rivals)
             slopes.append(Figures(estimate * error, low * error, high * error, pvalue))
         if len(own) > 1:
             statistic, count, df = model.test(own)
-            if length := (statistic * count) ** 0.5:
+            if length := (statistic * count) ** 0.5 / widening:
                 step = model.values[own] / length
                 within = where_selected(np.arange(len(own)), length, step, null=count**0.5, least=0.0)
                 pvalue = length_pvalue(length, count, df, within, rivals)

@@ -102,8 +102,12 @@ def _replay(
 ) -> dict[int, TermFigures]:
     posed, search, options = inputs_of(result)
     problem = cast(RegressionBase, posed)
+    # With k slopes and n rows, a likelihood's own variances are too small by about n / (n - k). Any that go with
+    # Student's t have allowed for that already. Without it, 7% of noise was significant in Cox models at k = n / 10.
+    share = min(len(full.values) / _rows_worth(problem, full), 1 / _ROWS_EACH) if np.isinf(full.df).all() else 0.0
     with Resources(Options(progress=options.progress, n_jobs=1)) as resources, threads_for(len(full.values) ** 3):
-        conditional = Conditional(problem, Replay(problem, search, options, full, final), full, final, selected)
+        replay = Replay(problem, search, options, full, final)
+        conditional = Conditional(problem, replay, full, final, selected, widening=(1 - share) ** -0.5)
         return dict(zip(terms, resources.map(Conditional.of, conditional, terms, name="inference"), strict=True))
 
 
