@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 import pareback as pb
 from benchmarks import workloads
 from pareback.cli.main import main
+from pareback.report.trust_view import validation_blocks
 
 DIABETES = str(Path(__file__).parents[2] / "examples/diabetes.csv")
 
@@ -51,3 +53,13 @@ def test_headings_wrap_before_a_name_is_broken(monkeypatch):
 
 def test_a_search_with_no_steps_shows_its_subsets():
     assert "Best subset of each size" in str(pb.select(pb.Regression(*workloads.regression(60, 4)), "exhaustive"))
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_each_row_of_a_validation_has_even_digits(scale):
+    X = np.random.default_rng(0).standard_normal((60, 3))
+    validation = pb.validate(pb.select(pb.Regression(X[:, 1:], scale * X.sum(axis=1))), 5, seed=0)
+    rows = validation_blocks(validation)[-1].rows
+    assert all(len({len(cell.partition(".")[2]) for cell in row[1:]}) == 1 for row in rows)
+    apparent = next(row[1] for row in rows if row[0] == "RMSE")
+    assert float(apparent) == pytest.approx(validation.apparent["rmse"], rel=1e-3)

@@ -60,7 +60,7 @@ def _weights_table(average: Average) -> TableBlock:
 
 def _coefficient_table(average: Average) -> TableBlock:
     model = average._model
-    # Five digits of this are two of the smallest error.
+    # `like` gives this five digits, which leaves two for the smallest error.
     usual = 1000 * min((row.standard_error for row in model.table if row.standard_error > 0), default=1.0)
 
     def cells(row: Coefficient) -> list[str]:

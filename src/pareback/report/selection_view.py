@@ -97,15 +97,8 @@ def _brief_search_tables(result: Result) -> list[TableBlock]:
         moved = names(step.features)
         moved = counted(len(step.features), "feature") if len(step.features) > 1 and len(moved) > _MOVE else moved
         test = "" if step.pvalue is None else pvalue(step.pvalue, _LEAST_P)
-        rows.append(
-            [
-                str(index),
-                f"{step.action} {moved}{' (a tie)' * bool(step.ties)}",
-                score_text(result, step.score),
-                test,
-                str(step.size),
-            ]
-        )
+        move = f"{step.action} {moved}{' (a tie)' * bool(step.ties)}"
+        rows.append([str(index), move, score_text(result, step.score), test, str(step.size)])
     header = ["step", "move", label(result.criterion), "p", "size"]
     return [TableBlock("Path", header, rows, "rlrrr", result.chosen_step).without_empty_columns(), ties]
 

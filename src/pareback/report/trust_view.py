@@ -3,7 +3,7 @@
 import math
 
 from pareback.core.errors import counted
-from pareback.core.text import label, number, percent
+from pareback.core.text import decimals_for, even, label, number, percent
 from pareback.report.blocks import Block, Paragraph, TableBlock, better, names
 from pareback.results.checks import Assessment, Check, Curves, Stability, Validation
 
@@ -102,9 +102,15 @@ def validation_summary(validation: Validation) -> str:
 
 
 def validation_blocks(validation: Validation) -> list[Block]:
-    apparent = {name: validation.apparent[name] for name in _shown(validation.apparent, validation.metric)}
-    figures = {"apparent": apparent, "optimism": validation.optimism, "corrected": validation.corrected}
-    columns = {heading: _cells(values) for heading, values in figures.items()}
+    figures = {"apparent": validation.apparent, "optimism": validation.optimism, "corrected": validation.corrected}
+    decimals = {
+        name: _decimals(name, [each[name] for each in figures.values()])
+        for name in _shown(validation.apparent, validation.metric)
+    }
+    columns = {
+        heading: {name: even(values[name], places) or "n/a" for name, places in decimals.items()}
+        for heading, values in figures.items()
+    }
     note = f"The whole selection was repeated on {counted(validation.resamples, 'resample')} ({validation.scheme})."
     return [
         Paragraph(validation_summary(validation), strong=True),
@@ -152,6 +158,12 @@ def _shown(metrics: dict[str, float], main: str) -> list[str]:
 def _figure(name: str, value: float, digits: int) -> str:
     # An apparent intercept is zero but for rounding, which significant digits would show.
     return number(round(value, digits) if name.startswith("calibration") else value, digits)
+
+
+def _decimals(name: str, values: list[float]) -> int:
+    """Four, unless the metric is in the target's units and they make it much larger or smaller than 1."""
+    size = max((abs(value) for value in values if math.isfinite(value)), default=1.0)
+    return 4 if 0.01 <= size < 10 or name.startswith("calibration") else decimals_for([size], 4)
 
 
 def _cells(metrics: dict[str, float]) -> dict[str, str]:

@@ -176,18 +176,10 @@ def _workbook(table: JournalTable) -> bytes:
         put(number, 0, label, bold=style == "outcome", indent=int(style == "level"), align="left")
         for at, cell in enumerate(cells, 1):
             put(number, at, cell, **sides[at])
-    for number, note in enumerate(table.notes):
-        put(
-            len(rows) + 3 + number,
-            0,
-            note,
-            len(names) - 1,
-            text_wrap=True,
-            valign="top",
-            font_size=9,
-            top=int(not number),
-        )
-        sheet.set_row(len(rows) + 3 + number, 2 + 12 * (1 + len(note) // sum(widths)))  # A merged cell never grows.
+    for at, note in enumerate(table.notes):
+        number = len(rows) + 3 + at
+        put(number, 0, note, len(names) - 1, text_wrap=True, valign="top", font_size=9, top=int(not at))
+        sheet.set_row(number, 2 + 12 * (1 + len(note) // sum(widths)))  # A merged cell never grows by itself.
     sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
     sheet.hide_gridlines(2)
     sheet.set_landscape()

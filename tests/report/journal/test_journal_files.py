@@ -23,7 +23,7 @@ NAMES = [
     "<r>g</r>",
     '≥65 -- "β"',
 ]
-DIABETES = str(Path(__file__).parents[2] / "examples/diabetes.csv")
+DIABETES = str(Path(__file__).parents[3] / "examples/diabetes.csv")
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
 
 

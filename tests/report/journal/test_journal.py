@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import pareback as pb
 
 pytestmark = pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
-RELEASED = Path(__file__).parent.parent / "released"
+RELEASED = Path(__file__).parents[2] / "released"
 FIGURES = ["odds ratio", "95% interval", "p"]
 
 
