@@ -144,7 +144,7 @@ class _Elimination:
         """Drop noise and near-copies. Returns None if there are none to drop.
 
         Many weak features may together matter, though none beats noise. So if the score falls below that of the start,
-        which no luck went into choosing, half as many again stay, and so on until it is as good.
+        which no luck went into choosing, twice as many stay, and so on until it is as good.
         """
         run, start, free = self._run, self._run.trace.nodes[0], node.mask & self._run.space.free
         if not self._verdict or not (free & ~self._needed & (self._verdict.noise | self._verdict.copies)).any():
@@ -166,7 +166,7 @@ class _Elimination:
             if self._excess(onward.node, start, errors) <= 0:
                 break
             # Near-copies come back first, and bring no noise with them.
-            back = min(max((int(free.sum()) - len(units)) // 2, 1), int(copies[units].sum()) or len(units))
+            back = min(max(int(free.sum()) - len(units), 1), int(copies[units].sum()) or len(units))
             units, errors = units[:-back], 0
             self._needed[order[len(units) :]] = True
         if most >= len(order) and (noise & ~self._needed)[free].all():
