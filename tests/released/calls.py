@@ -121,6 +121,13 @@ def many_refitted():
     return pb.CrossValidated(Shrunk(), numbers, numbers[:, :3].sum(axis=1) + np.arange(80) % 50, cv=2)
 
 
+def weighted_cox():
+    data = table()
+    data = data.assign(event=np.arange(len(data)) % 4 > 0, weight=0.5 + np.arange(len(data)) % 3 / 2)
+    options = {"event": "event", "weights": "weight", "criterion": "pvalue", "test": "wald"}
+    return pb.Regression(data, "progression", ["age", "sex", "bmi", "bp", "hdl"], family="cox", **options)
+
+
 #: For each kind: the call, the options that cut it short when it was stored, and those that finish it.
 CHECKPOINTS = {
     "refitting": (lambda **given: pb.select(refitted(), **given), {"size": 3}, {"size": 1}),
@@ -147,6 +154,9 @@ CHECKPOINTS = {
     "regression": (lambda **given: pb.select(regression(), **given), {"size": 8}, {"size": 3}),
     "recursive": (lambda **given: pb.select(refitted(), "recursive", **given), {"max_evaluations": 2}, {"size": 1}),
     "assessment": (lambda **given: pb.assess(refitted(), size=3, outer=3, **given), {"repeats": 1}, {"repeats": 2}),
+    # The defaults of these calls changed after release 0.1.0.
+    "weighted-cox": (lambda **given: pb.stability(weighted_cox(), **given), {"resamples": 5}, {"resamples": 8}),
+    "repeating-id": (lambda **given: pb.select(with_an_id("store_id", int), **given), {"size": 3}, {"size": 1}),
     # The defaults of these calls changed after release 0.2.0.
     "rare-class": (lambda **given: pb.select(rare_class(), **given), {"size": 3}, {"size": 1}),
     "declared-id": (lambda **given: pb.select(with_an_id("store_id", "category"), **given), {"size": 3}, {"size": 1}),
@@ -168,6 +178,16 @@ def checked():
     result = pb.select(regression())
     result.stability, result.assessment = pb.stability(regression(), 20), pb.assess(regression())
     return result
+
+
+def predictions(folder):
+    """What each regression that is saved in a folder predicts for the first rows."""
+    results = {path.stem: pb.load(path) for path in sorted(folder.glob("*.json"))}
+    found = {}
+    for name, result in results.items():
+        if hasattr(result.model, "coefficients"):
+            found[name] = result.model.predict(table()[:12]).reshape(12, -1)[:, -1]
+    return pd.DataFrame(found)
 
 
 def by_family(family, target, **options):
@@ -205,3 +225,4 @@ if __name__ == "__main__":
     for name, call in RESULTS.items():
         call().save(folder / f"{name}.json")
     on_chance_folds(checkpoint=folder / "folds.sqlite").save(folder / "folds.json")
+    predictions(folder).to_csv(folder / "predictions.csv", index=False)

@@ -6,8 +6,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from released.calls import CHECKPOINTS, PRICES, on_chance_folds
+from released.calls import CHECKPOINTS, PRICES, Shrunk, on_chance_folds, predictions, table
 
 import pareback as pb
 from pareback.searches.exhaustive.best_by_size import Bookmark
@@ -72,6 +73,14 @@ def test_a_stored_function_that_has_changed_is_refused(path, tmp_path, monkeypat
         CHECKPOINTS[path.stem][0](checkpoint=copied(path, tmp_path))
 
 
+@stored("refitting.db")
+def test_a_stored_search_of_other_data_is_refused(path, tmp_path):
+    data = table()
+    other = pb.CrossValidated(Shrunk(random_state=0), data[["age", "bmi", "bp", "hdl"]], data["ldl"], cv=3)
+    with pytest.raises(pb.InputError, match="Changed: data"):
+        pb.select(other, checkpoint=copied(path, tmp_path))
+
+
 @stored("folds.sqlite")
 def test_stored_folds_are_used_again(path, tmp_path):
     checkpoint = copied(path, tmp_path)
@@ -123,6 +132,11 @@ def test_a_result_opens_whole(path, tmp_path):
     assert result.approximate == (path.stem in ("refitting", "recursive"))
     assert all(result.why(feature) for feature in result.features)
     assert str(result.selected[0]) in str(result)
+
+
+@stored("predictions.csv")
+def test_saved_models_predict_as_they_did(path):
+    pd.testing.assert_frame_equal(predictions(path.parent), pd.read_csv(path), rtol=1e-10, atol=0)
 
 
 @stored("c*.json")

@@ -108,7 +108,7 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
         if not (differing := min(_changed(record["parts"], identity.parts), differing, key=len)):
             break
     else:
-        if "release" not in record and differing <= problem.newer_defaults:
+        if _may_differ_by_age(record, differing, problem):
             return None
         in_a_grid_search = "estimator" in identity.parts and "data" in differing
         raise journal.refusal(_CHANGED + listing(sorted(differing)), _IN_A_GRID_SEARCH if in_a_grid_search else "")
@@ -122,6 +122,16 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
     if other_score and (record.get("release") == __version__ or problem.n_rows is None):
         raise journal.refusal(_CHANGED + other_score)
     return None if other_score else (problem, identity)
+
+
+def _may_differ_by_age(record: dict[str, Any], differing: set[str], problem: Problem) -> bool:
+    """Whether a newer default could explain why these parts of a journal's identity differ from the problem's."""
+    if "release" in record:
+        return False
+    # Many defaults for a table changed after release 0.1.0. Each shows in the settings, and some change the data too.
+    if "objects" not in record and problem.n_rows is not None and "settings" in differing:
+        return True
+    return differing <= problem.newer_defaults
 
 
 def _staleness(journal: Journal, record: dict[str, Any], problem: Problem) -> Callable[[str, str], bool]:
