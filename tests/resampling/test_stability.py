@@ -108,6 +108,13 @@ def test_workers_and_a_journal_change_nothing(frame, tmp_path):
     assert resumed.models == pb.stability(objective, resamples=12, size=2).models
 
 
+def test_a_regression_and_its_check_share_a_journal(frame, tmp_path):
+    objective, checkpoint = pb.Regression(frame, "y"), tmp_path / "run.db"
+    selected = pb.select(objective, checkpoint=checkpoint).selected
+    assert pb.stability(objective, 5, checkpoint=checkpoint).models == pb.stability(objective, 5).models
+    assert pb.select(objective, checkpoint=checkpoint).selected == selected
+
+
 def test_refusals(frame):
     with pytest.raises(pb.InputError, match="no rows"):
         pb.stability("a + b")

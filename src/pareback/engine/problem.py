@@ -116,6 +116,10 @@ class Problem(Objective):
         """What a journal must match, under the names that a refusal uses. Values may be arrays, models or functions."""
         return {"data": self.data.hash, "features": self.features, "settings": self.settings}
 
+    def older_identity(self) -> dict[str, Any]:
+        """Parts of `identity` as a journal of an earlier release may spell them for this same problem."""
+        return {}
+
     def scores_as_in(self, release: str | None, has_witnesses: bool) -> bool:
         """Whether the scans and checks in another release's journal still hold. Up to 0.2.0, a journal names none.
 

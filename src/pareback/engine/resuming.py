@@ -84,7 +84,12 @@ class _Identity:
         if (values := parts.pop("values", None)) is not None and not first_release:
             parts["data"] = values
         self.parts = {name: hasher.digest(part) for name, part in parts.items()}
+        self._older = {name: hasher.digest(part) for name, part in problem.older_identity().items()}
         self.variables = hasher.variables
+
+    def differing(self, stored: Mapping[str, str]) -> set[str]:
+        """The parts whose stored hash is neither this release's nor an earlier one's."""
+        return {name for name in _changed(stored, self.parts) if stored[name] != self._older.get(name)}
 
     def altered_since(self) -> set[str]:
         """The variables that have changed since these hashes were taken. A seed counts even if it is drawn from."""
@@ -105,7 +110,7 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
         lambda value: False,
     ):
         identity = _Identity(problem, "objects" not in record, may_vary)
-        if not (differing := min(_changed(record["parts"], identity.parts), differing, key=len)):
+        if not (differing := min(identity.differing(record["parts"]), differing, key=len)):
             break
     else:
         if _may_differ_by_age(record, differing, problem):

@@ -96,10 +96,15 @@ class RegressionProblem(RegressionBase, RowProblem):
     def identity(self) -> dict[str, Any]:
         # Release 0.1.0 ran the Wald tests of a weighted Cox model without a sandwich.
         errors = {"errors": "robust"} if self.test == "wald" and self.design.is_robust else {}
-        parts = super().identity() | {"values": self.design.arrays(), "settings": self.settings | errors}
+        # A check turns streaming off, and shares its journal with the search.
+        settings = {name: value for name, value in self.settings.items() if (name, value) != ("stream", False)}
+        parts = super().identity() | {"values": self.design.arrays(), "settings": settings | errors}
         if self.repeating_id:  # Release 0.2.0 took no groups from it, and its journals have no such part.
             parts |= {"values": replace(self.design, groups=None).arrays(), "groups": self.repeating_id.codes}
         return parts
+
+    def older_identity(self) -> dict[str, Any]:
+        return {"settings": self.identity()["settings"] | {"stream": False}}
 
     def layout(self) -> RowLayout:
         design, ids = self.design, self.repeating_id
