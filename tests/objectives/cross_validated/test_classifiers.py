@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import LeaveOneOut, ShuffleSplit, TimeSeriesSplit, cross_val_predict
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, RobustScaler, StandardScaler
@@ -76,9 +76,21 @@ def test_any_folds(model, cv):
 
 
 @each_model
-def test_leave_one_out(model):
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_brier_score"])
+def test_leave_one_out(model, scoring):
     X, y, _ = table("plain", rows=15)
-    check(model, X[:, :3], y, moves=1, cv=LeaveOneOut())
+    check(model, X[:, :3], y, moves=1, cv=LeaveOneOut(), scoring=scoring)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("labels", [[0, 1], [1, 2], [1, 0], [-1, 1], ["a", "b"]])
+def test_briers_score_on_folds_of_one_class_does_not_depend_on_the_labels(labels, fast):
+    X, y, _ = table("plain", rows=15)
+    chances = cross_val_predict(GaussianNB(), X[:, :2], y, cv=LeaveOneOut(), method="predict_proba")[:, 1]
+    objective = pb.CrossValidated(GaussianNB(), X[:, :2], np.array(labels)[y], cv=LeaveOneOut(), fast=fast)
+    result = pb.select(objective, size=2)
+    assert result.criterion == "neg_brier_score"
+    assert result.score == pytest.approx(-np.mean((chances - y) ** 2))
 
 
 @each_model

@@ -153,7 +153,7 @@ class ClassMetric:
             return "is not a known score for two or more classes"
         if self._n_classes > 2 and self.name in (*_RATIOS, "roc_auc"):
             return "is for two classes"
-        if not self.by_label and not self._support.all():
+        if not (self.by_label or self._support.all() or (self.name == "neg_brier_score" and self._n_classes == 2)):
             return "needs every class in every fold"
         if self._n_classes > 2 and self._weighted and "ovo" in self.name:
             return "takes no weights"

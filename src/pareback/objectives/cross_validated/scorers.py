@@ -123,8 +123,10 @@ def read_scoring(scoring: Any, classes: NDArray[Any] | None) -> Scoring:
     """Check the name or the scorer that was given as `scoring`."""
     if isinstance(scoring, str):
         name = scoring if scoring in BEST_SCORE else one_of("scoring", scoring, metrics.get_scorer_names())
-        one_sided = name in _ONE_SIDED and classes is not None and len(classes) == 2 and 1 not in classes.tolist()
-        return Scoring(scoring, name, classes.tolist()[1] if one_sided and classes is not None else None)
+        labels = [] if classes is None else classes.tolist()
+        # Brier's score is handed the last class's probability, yet on a fold of only 1s it takes 1 as positive.
+        needs_positive = 1 not in (labels[1:] if name == "neg_brier_score" else labels)
+        return Scoring(scoring, name, labels[1] if name in _ONE_SIDED and len(labels) == 2 and needs_positive else None)
     if not callable(scoring):
         raise InputError("scoring must be one name, such as 'roc_auc', or one scorer: a search follows a single score.")
     if getattr(scoring, "__module__", "").startswith("sklearn.metrics.") and inspect.isfunction(scoring):
