@@ -19,7 +19,7 @@ from pareback.numerics.glm.pruning import batch_size
 from pareback.numerics.linalg.threads import threads_for
 from pareback.numerics.sandwich_moves import LinearMoves, least_cr2_variances, leverages_of
 from pareback.objectives.regression.backends.likelihood.backend import LikelihoodBackend
-from pareback.objectives.regression.backends.likelihood.submodel import LikelihoodData, Submodel
+from pareback.objectives.regression.backends.likelihood.submodel import PRECISE, LikelihoodData, Submodel
 from pareback.objectives.regression.backends.sandwich import Sandwich
 from pareback.objectives.regression.criteria import f_log_p
 from pareback.objectives.regression.design import Design
@@ -29,9 +29,8 @@ from pareback.objectives.regression.fits import Fit, PlainBackend
 _LEAST_SHARE = 1e-8
 #: A column whose spread is under this share of its size may count as constant in a fit.
 _CONSTANT = 1e-10
-#: A candidate's fit is stopped early, with this `tighten`. Its t is then raised by the margin, which is far more than
-#: the steps that remain could change it.
-_LOOSELY, _MARGIN = 100.0, 0.01
+#: A bound on t is raised by this much, relatively and absolutely, for rounding. A sandwich can lose half the digits.
+_ROUNDING = 1e-4
 #: A candidate whose predictor moves further may be separating the rows.
 _MOST_DRIFT = 8.0
 
@@ -66,7 +65,7 @@ class RobustMoves:
                     t[at] = np.abs(slopes) / np.sqrt(moves.least_variances(q, e))
             elif self._data is not None:
                 t = self._greatest_t(self._data, inside, columns)
-        known, t = np.isfinite(t), np.nan_to_num(t, posinf=0.0) * (1 + _MARGIN) + _MARGIN
+        known, t = np.isfinite(t), np.nan_to_num(t, posinf=0.0) * (1 + _ROUNDING) + _ROUNDING
         return np.where(known, f_log_p(np.square(t), 1, self._design.n_groups), np.nan)
 
     def _linear(
@@ -154,7 +153,8 @@ class _AddedT:
             places = at.searchsorted(some[close := trial.drifts[rows] < _MOST_DRIFT])
             eta[places], slopes[places] = trial.eta[rows[close], 0], trial.slopes[rows[close], 0]
 
-        settle_values(near, at, keep, tighten=_LOOSELY)
+        # As precisely as a robust fit of its own, since a settled deviance does not vouch for a sandwich.
+        settle_values(near, at, keep, tighten=PRECISE)
         added, t = near.added(at), np.full(len(at), np.nan)
         assert added is not None
         if (solved := ~np.isnan(eta[:, 0])).any():
