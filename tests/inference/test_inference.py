@@ -10,7 +10,7 @@ from scipy import sparse, stats
 import pareback as pb
 from pareback.cli.main import main
 from pareback.core.text import even_pvalue
-from pareback.inference import method, splitting
+from pareback.inference import conditional, method, splitting
 from pareback.resampling.repeat import Selection
 from pareback.searches.greedy import Backward
 
@@ -349,3 +349,19 @@ def test_long_work_waits_until_it_is_asked_for(monkeypatch, tmp_path):
     assert "--inference" in CliRunner().invoke(main, words).stdout
     printed = CliRunner().invoke(main, [*words, "--inference", "--json"]).stdout
     assert json.loads(printed)["inference"]["method"] == "replay"
+
+
+@pytest.mark.parametrize(
+    ("effect", "formula", "spared"), [(2, "x0 + zone", 5), (0.3, "x0 + zone", 2), (2, "x0 * zone", 0)]
+)
+def test_slopes_that_cannot_put_their_term_out_need_no_replays(monkeypatch, effect, formula, spared):
+    frame, codes = table(4, slopes=(0.6,)), np.arange(200) % 6
+    frame = frame.assign(zone=np.array(list("abcdef"))[codes], y=frame.y + effect * np.cos(2 * codes))
+    searched, find_set = [], conditional.find_set
+    monkeypatch.setattr(conditional, "find_set", lambda *a, **k: searched.append(a) or find_set(*a, **k))
+    expected, count = select(frame, formula=f"y ~ {formula}").inference(), len(searched)
+    monkeypatch.setattr(conditional, "_MANY_SLOPES", 5)
+    searched.clear()
+    pd.testing.assert_frame_equal(select(frame, formula=f"y ~ {formula}").inference(), expected)
+    assert "zone" in set(expected.term)
+    assert len(searched) == count - spared

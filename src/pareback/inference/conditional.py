@@ -23,6 +23,8 @@ from pareback.objectives.regression.formula.terms import Term
 _UNRELATED = 1e-5
 #: A smaller share than this may be rounding.
 _ROUNDING = 1e-8
+#: Among so many slopes of one term, one needs no replays if it could not put the term out with a t so much larger.
+_MANY_SLOPES, _ROOM = 50, 3.0
 
 
 class TermFigures(NamedTuple):
@@ -82,20 +84,27 @@ class Conditional:
 
         name, notes = self._problem.features[term], []
         slopes, rivals, widening = [], len(self._full.values), 1.0 if self._space.kept[unit] else self._widening
-        ordinary = model.values, model.errors * widening, model.df
-        for at, (value, error, df) in enumerate(np.transpose(ordinary)[own].tolist()):
-            within = where_selected(np.array([at]), value / error, np.array([error]))
-            estimate, low, high, pvalue = student_figures(value / error, df, within, rivals)
-            slopes.append(Figures(estimate * error, low * error, high * error, pvalue))
+        spare = 0.0  # How much of its squared length the term could lose, and still be selected.
         if len(own) > 1:
             statistic, count, df = model.test(own)
             if length := (statistic * count) ** 0.5 / widening:
                 step = model.values[own] / length
                 within = where_selected(np.arange(len(own)), length, step, null=count**0.5, least=0.0)
                 pvalue = length_pvalue(length, count, df, within, rivals)
+                # The ray says nothing of how near another watched term is to its own edge.
+                if len(own) >= _MANY_SLOPES and watched.sum() == 1 and within[-1, 1] == np.inf:
+                    spare = length**2 - within[-1, 0] ** 2
             else:
                 pvalue = 1.0
                 notes += [f"There are too few groups to test {name} as a whole."] if model.is_adjusted else []
+        ordinary = model.values, model.errors * widening, model.df
+        for at, (value, error, df) in enumerate(np.transpose(ordinary)[own].tolist()):
+            # A slope's line takes at most its own t² from the squared length of the term.
+            is_idle = (abs(value / error) + _ROOM) ** 2 < spare
+            within = EVERYWHERE if is_idle else where_selected(np.array([at]), value / error, np.array([error]))
+            estimate, low, high, own_pvalue = student_figures(value / error, df, within, rivals)
+            slopes.append(Figures(estimate * error, low * error, high * error, own_pvalue))
+        pvalue = pvalue if len(own) > 1 else own_pvalue
         if twins:
             names = listing(self._problem.features[twin] for twin in twins)
             notes.append(f"The rows cannot tell {name} from {names}, so its effect includes theirs.")
