@@ -17,7 +17,6 @@ from pareback.core.errors import InputError
 from pareback.inference.conditional import TermFigures
 from pareback.inference.slopes import Slopes, stand_ins
 from pareback.inference.truncated import Figures
-from pareback.objectives.regression.backends.wald import diverging
 from pareback.objectives.regression.criteria import f_log_p
 from pareback.objectives.regression.problem import RegressionProblem
 from pareback.resampling.repeat import RepeatRecord, Selection
@@ -65,7 +64,7 @@ def _split(selection: Selection, index: int) -> RepeatRecord:
     whole = widths == np.bincount(problem.design.owner, minlength=len(widths)) * len(model.fit.coefficients)
     sound = whole[model.owner] | (not other.lacks_level)
     if model.fit.separated:
-        runs_off = diverging(other.design.dense(other.design.columns_of(positions)), model.fit)
+        runs_off = model.final.diverging(model.fit)
         entries = model.fit.slope_entries(other.design.has_intercept).ravel()
         sound &= ~runs_off[entries][~np.isnan(model.fit.coefficients.ravel()[entries])]
     slopes = np.column_stack([model.values, model.errors, model.df, size * widths[model.owner]])[sound]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import pareback as pb
+from pareback.inference import splitting
 from pareback.objectives.regression.backends.absorbed import factor
 from pareback.objectives.regression.formula import terms
 
@@ -171,6 +172,15 @@ def test_resamples_that_lack_levels_agree(both, family):
 def test_inference_agrees(both):
     found, expected = both(table("gaussian"), "gaussian", then=pb.Result.inference)
     assert str(found[1]) == str(expected[1])
+
+
+def test_splitting_agrees_where_levels_separate(both, monkeypatch):
+    monkeypatch.setattr(splitting, "SPLITS", 3)
+    data = table("binomial", seed=12, n=400, levels=8, effect=1.5)
+    data.loc[data.zone == "z0003", "y"] = 1
+    found, expected = both(data, "binomial", features=["a", "zone"], then=pb.Result.inference)
+    assert np.isnan(found[1].estimate["zone[z0003]"])
+    pd.testing.assert_frame_equal(found[1], expected[1], rtol=1e-4)
 
 
 def test_sparse_columns_are_the_dense_ones(monkeypatch):
