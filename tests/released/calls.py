@@ -196,9 +196,20 @@ def by_family(family, target, **options):
         high=data["progression"] > 140,
         band=pd.qcut(data["progression"], 3, labels=["low", "middle", "high"]).astype(str),
         event=np.arange(len(data)) % 4 > 0,
+        site=data["ldl"] // 20,
     )
     features = ["age", "sex", "bmi", "bp", "hdl"]
     return pb.select(pb.Regression(data, target, features, family=family, **options), "stepwise")
+
+
+def averaged():
+    result = by_family("gaussian", "progression")
+    result.average = pb.average(result)
+    return result
+
+
+def many_levels():
+    return pb.select(pb.Regression(table(), formula="progression ~ C(cholesterol) + bmi + age", family="poisson"))
 
 
 RESULTS = {
@@ -215,6 +226,13 @@ RESULTS = {
     "poisson": lambda: by_family("poisson", "progression"),
     "gamma": lambda: by_family("gamma", "progression", criterion="bic"),
     "cox": lambda: by_family("cox", "progression", event="event"),
+    # These are new in release 0.3.0.
+    "probit": lambda: by_family("binomial", "high", link="probit"),
+    "clustered": lambda: by_family("gaussian", "progression", groups="site"),
+    "mixed": lambda: pb.select(pb.Regression(table(), formula="progression ~ bmi + bp + hdl + (1 + bmi | age)")),
+    "matched": lambda: by_family("binomial", "high", strata="site"),
+    "averaged": averaged,
+    "levels": many_levels,
 }
 
 if __name__ == "__main__":

@@ -50,11 +50,12 @@ def test_a_checkpoint_resumes_to_the_fresh_answer(path, tmp_path):
 def test_stored_fits_are_not_made_again(path, tmp_path, capsys):
     call, _, whole = CHECKPOINTS[path.stem]
     checkpoint = copied(path, tmp_path)
-    n_stored, n_witnesses = entries(checkpoint, "fits"), entries(checkpoint, "problem") - 1
+    # At most four witnesses are scored again.
+    n_stored, n_witnesses = entries(checkpoint, "fits"), min(entries(checkpoint, "problem") - 1, 4)
     call(**whole)
     fresh = capsys.readouterr().out.count("scored")
     call(checkpoint=checkpoint, **whole)
-    assert n_stored > 5 > n_witnesses
+    assert n_stored > 5
     assert capsys.readouterr().out.count("scored") <= fresh - n_stored + n_witnesses
 
 
@@ -139,7 +140,7 @@ def test_saved_models_predict_as_they_did(path):
     pd.testing.assert_frame_equal(predictions(path.parent), pd.read_csv(path), rtol=1e-10, atol=0)
 
 
-@stored("c*.json")
+@stored("c*.json", "averaged.json", "mixed.json")
 def test_a_result_makes_its_report(path, tmp_path):
     result = pb.load(path)
     result.report(tmp_path / "page.html")
