@@ -100,3 +100,11 @@ def test_any_number_of_folds(cv):
     X = np.random.default_rng(0).normal(size=(40, 7))
     y = X[:, 0] - X[:, 1] + 0.2 * X[:, 6]
     assert selected(Ridge(), X[:, :6], y, cv=cv, scoring="neg_mean_squared_error") == {0, 1}
+
+
+def test_what_rows_of_no_weight_hold_does_not_matter():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(600, 12)), rng.random(600) > 0.2
+    y = X[:, 0] + 0.4 * X[:, 1] + rng.normal(size=600)
+    X[~weights, 1:8] = -999
+    assert selected(Ridge(), X, y, sample_weight=weights) == {0, 1}

@@ -87,8 +87,10 @@ class _FoldFit:
         self.train, self.test = folds[fold]
         self.model = learner.fit(self.positions, self.train)
         # A test row takes a permuted value from its donor. Donors are training rows, since a fold may test one row,
-        # or one group in which a feature is constant.
-        shuffled = np.random.default_rng([fold, len(self.positions)]).permutation(self.train)
+        # or one group in which a feature is constant. A row of no weight is not part of the data.
+        weights = learner.rows.weights
+        counted = self.train if weights is None else self.train[weights[self.train] > 0]
+        shuffled = np.random.default_rng([fold, len(self.positions)]).permutation(counted)
         self.donors = np.resize(shuffled, len(self.test))
 
     @cached_property
@@ -231,12 +233,12 @@ class _Responses:
         fit, effects = self._fit, np.zeros((4, len(responses)))
         if not math.isnan(self._loss):
             effects[0] = self._losses(self._metric, responses) - self._loss
-        effects[1] = np.square(responses - self._response).mean(axis=(1, 2))
+        weights = np.ones(len(fit.test)) if fit.learner.rows.weights is None else fit.learner.rows.weights[fit.test]
+        effects[1] = np.square(responses - self._response).mean(axis=1) @ weights / (weights.sum() or 1)
         if self._truth is not None:
             # Squared errors, whatever the score: one such as accuracy sees little, and has no value for each row.
             scaled = expit if self._method == "decision_function" else np.asarray
             now, then = (np.square(scaled(each) - self._truth).sum(axis=1) for each in (responses, self._response))
-            weights = 1 if fit.learner.rows.weights is None else fit.learner.rows.weights[fit.test]
             by_block = (weights * (now - then)) @ np.eye(fit.blocks.max() + 1)[fit.blocks]
             effects[2:] = by_block.sum(axis=1), np.square(by_block).sum(axis=1)
         return effects.T
