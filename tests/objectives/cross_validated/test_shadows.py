@@ -108,3 +108,12 @@ def test_what_rows_of_no_weight_hold_does_not_matter():
     y = X[:, 0] + 0.4 * X[:, 1] + rng.normal(size=600)
     X[~weights, 1:8] = -999
     assert selected(Ridge(), X, y, sample_weight=weights) == {0, 1}
+
+
+@pytest.mark.parametrize(("model", "count"), [(Ridge(), 3), (LGBMRegressor(**LIGHT), 2)], ids=["linear", "trees"])
+def test_a_curve_of_a_column_is_its_copy_only_to_trees(model, count):
+    rng = np.random.default_rng(0)
+    x, other = rng.uniform(0, 3, 600), rng.normal(size=600)
+    curve = np.exp(2 * x) / 100
+    y = x - 0.3 * curve + 2 * other + rng.normal(size=600)
+    assert len(selected(model, np.column_stack([x, curve, other, rng.normal(size=(600, 7))]), y)) == count

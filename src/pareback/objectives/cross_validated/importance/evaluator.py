@@ -29,6 +29,7 @@ from pareback.objectives.cross_validated.folds import Folds
 from pareback.objectives.cross_validated.importance.fold import FoldFindings, FoldRequest, fold_shifts, study_fold
 from pareback.objectives.cross_validated.importance.likeness import Likeness, sample
 from pareback.objectives.cross_validated.importance.shadows import MOST_TABLES, Clusters, draws, with_shadows
+from pareback.objectives.cross_validated.importance.sums import TREES
 from pareback.objectives.cross_validated.importance.verdict import Importance, Noise, judge, pooled
 from pareback.objectives.cross_validated.learner import Learner
 from pareback.objectives.cross_validated.refitting import FoldScorer
@@ -92,7 +93,7 @@ class PermutationEvaluator(EstimatingEvaluator):
         importance = Importance.of(shifts, count * sums, count * squares, n_blocks, int(mask.sum()))
         if self._measured is not None:
             return judge(importance, *self._measured, mask, free, again=True)
-        likeness = self._likeness(shifts, free, costs)
+        likeness = self._likeness(shifts, free, costs, by_order=findings[0].source == TREES)
         leaders = likeness.leaders(mask)
         if (noise := self._noise(mask, draws(importance.doubtful(leaders, free), leaders, shifts), leaders)) is None:
             return None
@@ -131,14 +132,14 @@ class PermutationEvaluator(EstimatingEvaluator):
             if self._fits.journal:
                 self._fits.journal.write("estimates", self._name(key), value)
 
-    def _likeness(self, shifts: FloatArray, free: BoolArray, costs: FloatArray | None) -> Likeness:
+    def _likeness(self, shifts: FloatArray, free: BoolArray, costs: FloatArray | None, by_order: bool) -> Likeness:
         """Of the units that are one column, those that matter most. Kept ones lead, and then cheap ones."""
         of_feature, codes = self._units.of_feature, self._clusters.codes
         units = np.flatnonzero((np.bincount(of_feature) == 1) & (shifts > 0))
         units = units[(-shifts[units]).argsort(kind="stable")[:_MOST_COMPARED]]
         units = units[np.lexsort((np.zeros(len(units)) if costs is None else costs[units], free[units]))]
         X = self._learner.table(np.unique(of_feature, return_index=True)[1][units], rows := sample(codes))
-        return Likeness.of(units, X, len(np.unique(codes[rows])))
+        return Likeness.of(units, X, len(np.unique(codes[rows])), by_order)
 
     def _noise(self, mask: BoolArray, shuffled: list[BoolArray], leaders: IntArray) -> Noise | None:
         """Fit a table with shadows for each mask of `shuffled`. Each takes a fold, or a share of many small ones."""

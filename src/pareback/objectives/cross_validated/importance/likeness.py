@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -34,21 +35,23 @@ class Likeness:
     n_clusters: int
 
     @classmethod
-    def of(cls, units: IntArray, X: Any, n_clusters: int) -> Likeness:
-        """`X` has a column for each unit, on the rows of `sample`. A value stands for its rank, so text takes part."""
-        if sparse.issparse(X):
-            X = X.toarray()
-        elif is_table(X) and not isinstance(X, pd.DataFrame):
-            X = {column.name: column.to_numpy() for column in nw.from_native(X, eager_only=True).iter_columns()}
-        frame = pd.DataFrame(X)
-        ranks = np.zeros((len(units), max(len(frame), 1)))
-        for at, (_, column) in enumerate(frame.items()):
+    def of(cls, units: IntArray, X: Any, n_clusters: int, by_order: bool) -> Likeness:
+        """`X` has a column for each unit, on the rows of `sample`. A value stands for its rank, so text takes part.
+
+        Trees go `by_order` alone. To other models x and x² differ, so there the values must correlate as well.
+        """
+        ranks, values = np.zeros((2, len(units), max(X.shape[0], 1)))
+        for at, column in enumerate(columns_of(X.toarray() if sparse.issparse(X) else X)):
             with suppress(TypeError):  # Values that have no order, such as lists, are like no others.
-                ranks[at] = column.factorize(sort=True)[0]
-        ranks -= ranks.mean(axis=1, keepdims=True)
-        ranks /= np.linalg.norm(ranks, axis=1, keepdims=True).clip(1e-9)
+                ranks[at] = values[at] = column.factorize(sort=True)[0]
+            if not by_order and column.dtype.kind in "iuf":
+                numbers = column.to_numpy(float, na_value=np.nan)
+                if (known := np.isfinite(numbers)).any():
+                    values[at] = np.where(known, numbers, numbers[known].mean())
+        ranks, values = _standardised(ranks), _standardised(values)
         persistent = units[(ranks[:, 1:] * ranks[:, :-1]).sum(axis=1) > 0.5]
-        return cls(units, np.abs(ranks @ ranks.T) * (1 - np.eye(len(units))), persistent, n_clusters)
+        correlations = np.minimum(np.abs(ranks @ ranks.T), np.abs(values @ values.T))
+        return cls(units, correlations * (1 - np.eye(len(units))), persistent, n_clusters)
 
     def closest(self, among: BoolArray) -> FloatArray:
         """Each unit's largest correlation with another in the mask `among`."""
@@ -65,6 +68,20 @@ class Likeness:
                 leaders[self.units[followers]] = unit
                 unled[followers] = unled[at] = False
         return leaders
+
+
+def _standardised(rows: FloatArray) -> FloatArray:
+    """Each row centred and at length 1, unless it is constant."""
+    rows = rows - rows.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.asarray(rows / np.where(lengths > 0, lengths, 1))
+
+
+def columns_of(X: Any) -> Iterator[pd.Series[Any]]:
+    """The columns of an array, or of any library's table, one at a time."""
+    if is_table(X) and not isinstance(X, pd.DataFrame):
+        return (pd.Series(column.to_numpy()) for column in nw.from_native(X, eager_only=True).iter_columns())
+    return (column for _, column in pd.DataFrame(X, copy=False).items())
 
 
 def sample(clusters: IntArray) -> IntArray:

@@ -14,6 +14,7 @@ from pareback.objectives.cross_validated.importance.permutation import in_batche
 from pareback.objectives.cross_validated.offsets import BoosterLink
 from pareback.objectives.cross_validated.pipelines.encoding import check_columnwise, owners_after
 
+TREES = "the trees"
 _TREE_PACKAGES = ("lightgbm", "xgboost", "sklearn.ensemble", "sklearn.tree")
 #: Kernel entries that are worked on at once, so that they stay in the cache.
 _CELLS = 2**15
@@ -25,7 +26,7 @@ def kind_of_terms(model: Any) -> str:
     if isinstance(final, svm.SVC | svm.SVR | svm.NuSVC | svm.NuSVR) and final.kernel == "rbf":
         return "the support vectors"
     if any(base.__module__.startswith(_TREE_PACKAGES) for base in type(final).__mro__):
-        return "the trees"
+        return TREES
     if hasattr(final, "coef_"):
         return "the coefficients"
     raise Unsupported("it is no sum of trees, kernels or linear terms")
@@ -46,7 +47,7 @@ def permuted_responses(
         offset: What a boosted model adds to its sums for those rows, as (rows,) or (rows, outputs).
     """
     read = _read_radial_kernel if (kind := kind_of_terms(model)) == "the support vectors" else _read_coefficients
-    if kind == "the trees":
+    if kind == TREES:
         from pareback.objectives.cross_validated.importance.trees import read_trees as read  # It loads Numba.
     *steps, final = steps_of(model)
     for step in steps:
