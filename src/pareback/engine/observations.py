@@ -44,7 +44,7 @@ class Observations:
         return np.repeat(np.arange(self.n_rows), 1 if self.layout.counts is None else self.layout.counts)
 
     @cached_property
-    def _unparted(self) -> IntArray:
+    def unparted(self) -> IntArray:
         """Each row's block. Rows share one if they are on the same side in every one of the user's own folds."""
         codes = np.zeros(self.n_rows, np.intp)
         for train, test in self.layout.folds or ():
@@ -57,13 +57,13 @@ class Observations:
     @cached_property
     def has_blocks(self) -> bool:
         """Whether there are enough blocks to draw from. With one validation set there are not."""
-        return bool(self._unparted.max() > 1)
+        return bool(self.unparted.max() > 1)
 
     @cached_property
     def clusters(self) -> IntArray:
         """For each observation, the code of what is drawn whole: its block, its group, or itself."""
         if self.has_blocks:
-            return self._unparted[self.rows]
+            return self.unparted[self.rows]
         if self.layout.groups is None:
             return np.arange(len(self.rows))
         return np.unique(self.layout.groups[self.rows], return_inverse=True)[1]
@@ -123,7 +123,7 @@ class Observations:
         if layout.ordered:
             return Holdout(share, _greatest(np.arange(self.n_rows), whole)[whole], layout.strata)
         if folds and layout.groups is None:
-            whole = self._unparted
+            whole = self.unparted
         elif folds and all(whole[train].max() < whole[test].min() for train, test in folds):
             return Holdout(share, whole, layout.strata)  # The groups are times.
         # If the user's folds go by time, the latest rows are trained on least often. Chance orders the rest.

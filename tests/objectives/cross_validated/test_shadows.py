@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import pareback as pb
-from pareback.objectives.cross_validated.importance.shadows import Clusters, with_shadows
+from pareback.objectives.cross_validated.importance.shadows import Clusters, hidden_groups, with_shadows
 from pareback.objectives.cross_validated.importance.verdict import Noise
 
 LIGHT = {"n_estimators": 20, "learning_rate": 0.2, "num_leaves": 8, "verbose": -1, "n_jobs": 1}
@@ -117,3 +117,21 @@ def test_a_curve_of_a_column_is_its_copy_only_to_trees(model, count):
     curve = np.exp(2 * x) / 100
     y = x - 0.3 * curve + 2 * other + rng.normal(size=600)
     assert len(selected(model, np.column_stack([x, curve, other, rng.normal(size=(600, 7))]), y)) == count
+
+
+@pytest.mark.parametrize("container", [np.asarray, pl.DataFrame])
+def test_folds_that_come_as_a_list_give_the_answer_of_their_groups(container):
+    rng, groups = np.random.default_rng(0), np.arange(600) // 20
+    X = np.hstack([rng.normal(size=(600, 4)), rng.normal(size=(30, 15))[groups]])
+    y = X[:, 0] + X[:, 1] + rng.normal(size=30)[groups] + rng.normal(size=600)
+    X, cv = container(X), GroupKFold(5)
+    listed = selected(Ridge(), X, y, cv=list(cv.split(X, y, groups)))
+    assert listed == selected(Ridge(), X, y, cv=cv, groups=groups)
+    assert len(listed) == 2
+
+
+def test_neither_a_common_value_nor_the_number_of_the_fold_shows_groups():
+    rng, blocks = np.random.default_rng(0), np.arange(200) % 5
+    X = np.column_stack([blocks, rng.integers(20, size=200), rng.normal(size=200), np.ones(200)])
+    assert hidden_groups(X, blocks) is None
+    np.testing.assert_array_equal(hidden_groups(np.c_[X, np.arange(200) % 40], blocks), np.arange(200) % 40)

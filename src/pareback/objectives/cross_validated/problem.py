@@ -75,11 +75,14 @@ class CrossValidatedProblem(RowProblem):
 
     def estimating_evaluator(self, units: Units, context: Context) -> EstimatingEvaluator:
         from pareback.objectives.cross_validated.importance.evaluator import PermutationEvaluator
-        from pareback.objectives.cross_validated.importance.shadows import Clusters
+        from pareback.objectives.cross_validated.importance.shadows import Clusters, hidden_groups
 
-        layout = self.layout()
-        codes = np.unique(self.originals if layout.groups is None else layout.groups, return_inverse=True)[1]
-        return PermutationEvaluator(self.as_scored, self.folds, Clusters(codes, layout.ordered), units, context)
+        layout, learner = self.layout(), self.as_scored
+        if (groups := layout.groups) is None and layout.folds is not None and not layout.ordered:
+            groups = hidden_groups(layout.X, Observations(layout, len(self.originals)).unparted)
+            learner = replace(learner, rows=replace(learner.rows, groups=groups))
+        codes = np.unique(self.originals if groups is None else groups, return_inverse=True)[1]
+        return PermutationEvaluator(learner, self.folds, Clusters(codes, layout.ordered), units, context)
 
     @cached_property
     def _is_fast(self) -> bool:

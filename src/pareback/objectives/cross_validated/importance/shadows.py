@@ -4,6 +4,7 @@ A shadow takes the place of its own column. The table then keeps its names, type
 pipeline takes it, and treats it as it does the real one.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
+from pareback.objectives.cross_validated.importance.likeness import columns_of
 from pareback.objectives.cross_validated.learner import Learner
 from pareback.objectives.cross_validated.rows import take_columns, take_rows
 
@@ -44,6 +46,23 @@ class Clusters(NamedTuple):
         places = np.arange(len(rows)) + rng.integers(len(rows), size=len(sizes))[own]
         donors[rows] = rows[starts[source[own]] + places % sizes[source[own]]]
         return donors
+
+
+def hidden_groups(X: Any, blocks: IntArray) -> IntArray | None:
+    """The groups behind folds that came as a list, with no `groups`, if a column shows them.
+
+    The rows of a block are together in every fold. A column that is constant within groups has values that repeat, yet
+    never in two blocks. Of such columns, that with the fewest values is taken. A handful may only number the folds.
+    """
+    groups, fewest = None, len(blocks) / 2
+    for column in () if sparse.issparse(X) else columns_of(X):
+        with suppress(TypeError):  # Lists, for one, cannot be coded.
+            codes, values = column.factorize(use_na_sentinel=False)
+            block_of = np.empty(len(values), blocks.dtype)
+            block_of[codes] = blocks
+            if _RING <= len(values) <= fewest and (block_of[codes] == blocks).all():
+                groups, fewest = codes, len(values)
+    return groups
 
 
 def _rings(sizes: IntArray, rng: np.random.Generator) -> IntArray:
