@@ -44,6 +44,31 @@ def test_every_move_is_a_cold_refit(plots, formula, family):
     assert_walks_like(*evaluator_of(problem), refit, seed=0, moves=3, rtol=1e-10)
 
 
+@pytest.mark.parametrize(("target", "criterion"), [("y", "aicc"), ("y", "ebic"), ("ill", "bic")])
+def test_drops_that_earlier_fits_prune_leave_the_path_of_refitting(plots, target, criterion):
+    problem = pb.Regression(plots[::2], target, TERMS, random="site", criterion=criterion).prepare()
+    result, left = pb.select(problem, "backward", size=1), list(range(4))
+    for step in result.steps:
+        fits = {problem.features[at]: cold_fit(problem, [each for each in left if each != at]) for at in left}
+        scores = {name: fit.criterion(criterion, problem.design.penalties) for name, fit in fits.items()}
+        assert (step.feature, step.score) == (min(scores, key=scores.get), pytest.approx(min(scores.values())))
+        assert all(step.score < bound <= scores[name] for name, bound in step.bounds.items())
+        left.remove(problem.features.index(step.feature))
+    assert any(step.bounds for step in result.steps)
+    assert set(pb.select(problem, "backward").ranking()["basis"]) == {"exact"}
+
+
+def test_an_add_ends_the_bounds_on_drops():
+    """`a` matters until its twin comes in."""
+    rng = np.random.default_rng(0)
+    a, other, noise = rng.standard_normal((3, 60))
+    data = {"y": 3 * a + noise, "a": a, "other": other, "twin": a + 0.1 * noise, "g": np.arange(60) % 6}
+    state = evaluator_of(pb.Regression(data, "y", random="g"))[0].start(np.array([True, True, False]))
+    state.scan(DROP, np.arange(2))
+    assert state.scan(DROP, np.arange(2)).status[0]
+    assert state.after(ADD, 2).scan(DROP, np.arange(3)).status is None
+
+
 def test_a_warm_fit_finds_the_lower_of_two_minima():
     """Two large groups that agree make zero a minimum, and the small ones that differ make another."""
     rng, group = np.random.default_rng(0), np.arange(8).repeat([60, 60, 1, 1, 1, 1, 1, 1])

@@ -1,6 +1,8 @@
 """The backend of a mixed model: its fits, and the states of a search.
 
-Every candidate is fitted, variances included, from the present model's fit. Nothing is pruned.
+A candidate is fitted, variances included, from the present model's fit. No part of a model has a higher likelihood than
+the whole, so a drop's fit also bounds the same drop from any smaller model, and most drops are pruned by an earlier one.
+Like the exhaustive search's floors, that takes each fit for the highest maximum. Criteria never use a fit by REML.
 """
 
 from __future__ import annotations
@@ -11,10 +13,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.errors import InputError, counted
-from pareback.core.protocol import ADD, BEST, DROP, Direction, Evaluator, Need, Scan, State, Status
+from pareback.core.protocol import ADD, BEST, DROP, Cutoff, Direction, Evaluator, Need, Scan, State, Status
 from pareback.core.units import UnitColumns, Units
 from pareback.engine.context import Context
 from pareback.objectives.regression.backends.gaussian import LEAK, PERFECT_FIT
@@ -31,6 +34,8 @@ _NOT_CONVERGED = (
 )
 #: A backend keeps the fits of the last few subsets that a search stood on, since one of them is usually its answer.
 _REMEMBERED = 3
+#: A fit that has converged lies far less than this above its least -2 log L.
+_UNSETTLED = 1e-3
 
 
 class MixedBackend:
@@ -127,25 +132,32 @@ class MixedState(State):
 
     def __init__(self, evaluator: MixedEvaluator, mask: BoolArray, model: MixedSubmodel) -> None:
         self._evaluator = evaluator
+        #: For each unit, a -2 log L that no part of this model can beat without it. Forks share it, so it is replaced.
+        self._floors = np.full(len(mask), -np.inf)
         self._stand_on(mask, model)
 
     def scan(self, direction: Direction, units: IntArray, need: Need = BEST) -> Scan:
         evaluator = self._evaluator
         test = evaluator.tests and evaluator.tests[direction is DROP]
+        losses, log_p = np.full((2, len(units)), np.nan)
+        status = np.zeros(len(units), dtype=np.int8)
         with evaluator.data.threads(len(self.model.columns)):
             if direction is DROP and test and test != "lr":
                 evaluator.context.tick()
                 log_p = evaluator.wald_log_p(test, self.model, units.tolist())
-                losses, barred = np.full(len(units), np.nan), np.zeros(len(units), dtype=bool)
+            elif direction is DROP and not test:
+                self._price_drops(units, need, losses, status)
             else:
-                priced = [self._price(direction, unit, test) for unit in units.tolist()]
-                losses, log_p, barred = map(np.array, zip(*priced, strict=True))
-        failed = (np.isnan(log_p if test else losses) & ~barred).nonzero()[0]
+                for at, unit in enumerate(units.tolist()):
+                    losses[at], log_p[at], status[at] = self._price(direction, unit, test)
+        failed = (np.isnan(log_p if test else losses) & (status == Status.EXACT)).nonzero()[0]
         errors: dict[int, Exception] = {at: NotConverged(_NOT_CONVERGED) for at in failed.tolist()}
-        return Scan(losses, barred * np.int8(Status.BARRED) if barred.any() else None, log_p if test else None, errors)
+        return Scan(losses, status if status.any() else None, log_p if test else None, errors)
 
     def apply(self, direction: Direction, unit: int) -> None:
         mask = self._mask_after(direction, unit)
+        if direction is ADD:
+            self._floors = np.full(len(mask), -np.inf)
         self._stand_on(mask, self._evaluator.backend.submodel(self._evaluator.columns_of(mask), self.model.starts))
 
     def fork(self) -> Self:
@@ -165,21 +177,42 @@ class MixedState(State):
         """See `FittedState`."""
         return self.model.coefficients()[1:]
 
-    def _price(self, direction: Direction, unit: int, test: str | None) -> tuple[float, float, bool]:
-        """Fit one candidate. Gives its loss and its log p, as far as they are needed, and whether it is barred."""
+    def _price_drops(self, units: IntArray, need: Need, losses: FloatArray, status: NDArray[np.int8]) -> None:
+        """Fill in each drop's loss, or its bound. They are fitted from the lowest bound up, while any can be needed."""
+        evaluator, floors = self._evaluator, self._floors.copy()
+        ranks = (self.model.rank - evaluator.members.widths[units]).clip(min=1)
+        losses[:] = floors[units] + evaluator.data.design.penalties.least(evaluator.criterion, ranks)
+        status[:], cutoff = Status.BOUND, Cutoff(need, evaluator.context.scale)
+        for at in losses.argsort(kind="stable").tolist():
+            if losses[at] > cutoff.limit:
+                break
+            there = self._candidate(DROP, units[at], precise=False)
+            losses[at], status[at] = evaluator.loss(there, evaluator.criterion), Status.EXACT
+            floors[units[at]] = np.fmax(there.minus_2_log_l - _UNSETTLED, -np.inf)  # A failure bounds nothing.
+            cutoff.record([losses[at]])
+        self._floors = floors
+
+    def _price(self, direction: Direction, unit: int, test: str | None) -> tuple[float, float, Status]:
+        """Fit one candidate. Gives its loss and its log p, as far as they are needed, and its status."""
         evaluator, here, by_value = self._evaluator, self.model, test in (None, "lr")
-        evaluator.context.tick()
-        columns = evaluator.columns_of(self._mask_after(direction, unit))
-        there = MixedSubmodel(evaluator.data, columns, here.starts, precise=not by_value)
+        there = self._candidate(direction, unit, precise=not by_value)
         if there.rank > evaluator.most_rank:
-            return math.nan, math.nan, True
-        if there.rank == here.rank:  # The fit is the same, to the last digit: a tie must stay one.
-            return self.loss, 0.0, False
+            return math.nan, math.nan, Status.BARRED
+        if there is here:
+            return self.loss, 0.0, Status.EXACT
         if test and not by_value:
-            return math.nan, evaluator.wald_log_p(test, there, [unit]).item(), False
+            return math.nan, evaluator.wald_log_p(test, there, [unit]).item(), Status.EXACT
         gain = (here.minus_2_log_l - there.minus_2_log_l) * (1 if direction is ADD else -1)
         log_p = float(chi2_log_p(gain, abs(there.rank - here.rank))) if test else math.nan
-        return evaluator.loss(there, evaluator.criterion), log_p, False
+        return evaluator.loss(there, evaluator.criterion), log_p, Status.EXACT
+
+    def _candidate(self, direction: Direction, unit: int, precise: bool) -> MixedSubmodel:
+        """The model after a move. With the same rank it is the present one, to the last digit: a tie must stay one."""
+        evaluator = self._evaluator
+        evaluator.context.tick()
+        columns = evaluator.columns_of(self._mask_after(direction, unit))
+        there = MixedSubmodel(evaluator.data, columns, self.model.starts, precise)
+        return self.model if there.rank == self.model.rank else there
 
     def _mask_after(self, direction: Direction, unit: int) -> BoolArray:
         mask = self._mask.copy()
