@@ -94,7 +94,9 @@ class TreeSearch:
             return []
         rises = self._rises(cursor, scanned, losses)
         if self._least_df is not None:
-            units = units[np.argsort(-losses, kind="stable")]
+            # The floors are lowest where a unit that explains much may still leave, so those are settled first. By its
+            # loss, a useless category of many levels would come last, and weaken every floor.
+            units = units[np.argsort(-(np.array(list(rises.values())) if rises else losses), kind="stable")]
             if self._in_batches and rises and len(units) <= batches.MOST_UNITS and (parts := state.parts()):
                 ordered = {unit: rises[unit] for unit in units.tolist()}
                 batches.cover_in_batches(self._run, self._collector, cursor, parts, self._least_df, ordered)
