@@ -158,10 +158,11 @@ def _far_f_tail(statistic: FloatArray, df: FloatArray, residual_df: FloatArray) 
     """The continued fraction for the incomplete beta function (DLMF 8.17.22)."""
     a, b, odds = residual_df / 2, df / 2, statistic * df / residual_df
     x = 1 / (1 + odds)
-    rest = np.zeros_like(x)
-    for m in range(_FRACTION_DEPTH, 0, -1):
-        rest = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m)) / (1 + rest)
-        rest = -(a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1)) / (1 + rest)
+    rest, m = np.zeros_like(x), np.arange(_FRACTION_DEPTH, 0, -1)[:, None]
+    even_terms = m * (b - m) * x / ((a + 2 * m - 1) * (a + 2 * m))
+    odd_terms = -(a + m - 1) * (a + b + m - 1) * x / ((a + 2 * m - 2) * (a + 2 * m - 1))
+    for even, odd in zip(even_terms, odd_terms, strict=True):
+        rest = odd / (1 + even / (1 + rest))
     return np.asarray(
         -a * np.log1p(odds) - b * np.log1p(1 / odds) - np.log(a) - scipy.special.betaln(a, b) - np.log1p(rest)
     )
