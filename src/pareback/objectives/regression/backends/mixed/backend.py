@@ -1,7 +1,7 @@
 """The backend of a mixed model: its fits, and the states of a search.
 
 A candidate is fitted, variances included, from the present model's fit. No part of a model has a higher likelihood than
-the whole, so a drop's fit also bounds the same drop from any smaller model, and most drops are pruned by an earlier one.
+the whole, so a drop's fit also bounds the same drop from any smaller model, and that prunes most of them.
 Like the exhaustive search's floors, that takes each fit for the highest maximum. Criteria never use a fit by REML.
 """
 
