@@ -227,3 +227,9 @@ def test_inference_is_refused_past_the_limit():
     result = pb.select(pb.Regression(table("gaussian", n=5_000, levels=2_100), formula="y ~ a + zone"))
     with pytest.raises(pb.InputError, match=r"2,099 coefficients, and the limit is 2,000.*`random`"):
         result.inference()
+
+
+def test_streaming_is_refused_past_the_limit(tmp_path):
+    table("gaussian", n=5_000, levels=2_100).to_csv(path := tmp_path / "rows.csv", index=False)
+    with pytest.raises(pb.InputError, match=r"'zone' has 2,100 levels.*limit is 2,000.*leave out `stream`"):
+        pb.select(pb.Regression(path, "y", features=["a", "zone"], stream=True))

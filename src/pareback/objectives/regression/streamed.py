@@ -23,7 +23,7 @@ from pareback.data.column import Kind
 from pareback.data.eligibility import REPEATING_ID
 from pareback.data.identifiers import id_names
 from pareback.data.layouts import file_layouts
-from pareback.data.limits import check_memory
+from pareback.data.limits import MAX_INDICATORS, check_memory
 from pareback.data.options import Reading, as_tuple
 from pareback.data.readers.delimited import Retyped
 from pareback.data.streaming import Batch, Stream, open_source
@@ -145,6 +145,9 @@ def _prepare(given: RegressionOptions, stream: Stream) -> StreamedProblem:
     width = len(digester.coding.owner)
     if not given.stream and width > _WIDE:
         raise _NeedsRows("the data is wide")
+    for variable in digester.coding.variables:
+        if (count := len(variable.levels)) > MAX_INDICATORS:  # In memory it is absorbed, and needs no columns.
+            raise _NeedsRows(f"{variable.label!r} has {count:,} levels, and a stream's limit is {MAX_INDICATORS:,}")
     check_memory(8 * _SQUARES * width**2, f"Streaming {width:,} columns", "Leave out `stream`, or use fewer features.")
     read = partial(stream.fold, list(dict.fromkeys([*used_names, *numbered])), width)
     digest = read(digester)
