@@ -135,3 +135,10 @@ def test_neither_a_common_value_nor_the_number_of_the_fold_shows_groups():
     X = np.column_stack([blocks, rng.integers(20, size=200), rng.normal(size=200), np.ones(200)])
     assert hidden_groups(X, blocks) is None
     np.testing.assert_array_equal(hidden_groups(np.c_[X, np.arange(200) % 40], blocks), np.arange(200) % 40)
+
+
+def test_the_units_of_several_targets_do_not_matter():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 25))
+    y = X[:, :2] + 0.5 * rng.normal(size=(500, 2))
+    assert selected(Ridge(), X, y * [1000, 1]) == selected(Ridge(), X, y) == {0, 1}

@@ -234,14 +234,22 @@ class _Responses:
         if not math.isnan(self._loss):
             effects[0] = self._losses(self._metric, responses) - self._loss
         weights = np.ones(len(fit.test)) if fit.learner.rows.weights is None else fit.learner.rows.weights[fit.test]
-        effects[1] = np.square(responses - self._response).mean(axis=1) @ weights / (weights.sum() or 1)
+        effects[1] = self._squares(responses - self._response) @ weights / (weights.sum() or 1)
         if self._truth is not None:
             # Squared errors, whatever the score: one such as accuracy sees little, and has no value for each row.
             scaled = expit if self._method == "decision_function" else np.asarray
-            now, then = (np.square(scaled(each) - self._truth).sum(axis=1) for each in (responses, self._response))
+            now, then = (self._squares(scaled(each) - self._truth) for each in (responses, self._response))
             by_block = (weights * (now - then)) @ np.eye(fit.blocks.max() + 1)[fit.blocks]
             effects[2:] = by_block.sum(axis=1), np.square(by_block).sum(axis=1)
         return effects.T
+
+    def _squares(self, gaps: FloatArray) -> FloatArray:
+        """The mean square over the outputs. Several targets count alike, whatever their units."""
+        learner = self._fit.learner
+        if learner.kind == "regressor" and gaps.shape[1] > 1:
+            spreads = np.asarray(learner.rows.y, float).std(axis=0)
+            gaps = gaps / np.where(spreads > 0, spreads, 1).reshape(-1, 1)
+        return np.asarray(np.square(gaps).mean(axis=1))
 
     def _respond(self, X: Any, rows: IntArray, copies: int = 1) -> FloatArray:
         """The responses to a table that holds `rows` that many times over."""
