@@ -127,6 +127,13 @@ def test_features_too_weak_to_beat_noise_alone_stay_together():
     assert not result.notices
 
 
+def test_constant_columns_leave_though_all_the_weak_features_stay():
+    rng = np.random.default_rng(2)
+    signal = rng.normal(size=200)
+    X, y = signal[:, None] + 3 * rng.normal(size=(200, 12)), signal + 0.1 * rng.normal(size=200)
+    assert select(pb.CrossValidated(Ridge(), np.c_[X, np.ones((200, 2))], y)).selected == tuple(range(12))
+
+
 def test_where_nothing_beats_noise_the_answer_is_nothing_and_says_so():
     objective = pb.CrossValidated(Ridge(), data()[0], data(seed=2)[1])
     for options, size, text in (

@@ -239,7 +239,7 @@ class Needless(NamedTuple):
     noise: BoolArray
     #: Whether a near-copy of it stays.
     copies: BoolArray
-    #: Its claim to stay all the same, on any scale.
+    #: Its claim to stay all the same, on any scale. It is 0 if the model makes no use of it.
     worth: FloatArray
 
 

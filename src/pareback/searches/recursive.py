@@ -159,15 +159,15 @@ class _Elimination:
         most = math.ceil((self._settings.step or 1) * len(record.units))
         units = self._allowed(node, order[: min(most, node.size - (not self._evaluator.scores_empty))])
         # The score of the survivors is flattered by their luck, so it gets less allowance than that of none.
-        errors = _CLEAR if noise[free].all() else _CLEAR / 2
+        errors, used = _CLEAR if noise[free].all() else _CLEAR / 2, self._verdict.worth > 0
         while units:
             reasons = (text for text, mask in zip(_REASONS, (noise, copies), strict=True) if mask[units].any())
             onward = self._without(node, record, units, ", or ".join(reasons))
-            if self._excess(onward.node, start, errors) <= 0:
+            if self._excess(onward.node, start, errors if used[units].any() else _CLEAR) <= 0:
                 break
-            # Near-copies come back first, and bring no noise with them.
-            back = min(max(int(free.sum()) - len(units), 1), int(copies[units].sum()) or len(units))
-            units, errors = units[:-back], 0
+            # Near-copies come back first, and bring no noise with them. What the model never used comes back last.
+            next_kind = int(copies[units].sum() or used[units].sum()) or len(units)
+            units, errors = units[: -min(max(int(free.sum()) - len(units), 1), next_kind)], 0
             self._needed[order[len(units) :]] = True
         if most >= len(order) and (noise & ~self._needed)[free].all():
             run.context.notify(_ONLY_NOISE.format(" beyond those kept" if run.space.kept.any() else ""))
