@@ -50,7 +50,8 @@ _LEAST_PROTOCOL = 2
 def pack(contents: dict[str, Any]) -> bytes:
     """The file's bytes. Raises `UnsavableModel` unless `unpack` opens them again."""
     try:
-        data: bytes = skops.io.dumps(contents, compression=ZIP_DEFLATED)
+        # The lightest level writes a forest in under half the time, and its file is a twentieth larger.
+        data: bytes = skops.io.dumps(contents, compression=ZIP_DEFLATED, compresslevel=1)
         unpack(data)
     except (InputError, UnsupportedTypeException, AttributeError, TypeError, ValueError, RecursionError) as error:
         raise UnsavableModel(
