@@ -249,6 +249,15 @@ def test_a_wide_table_is_refused_before_its_best_model_is_proven(family, monkeyp
         pb.average(result)
 
 
+def test_fewer_mixed_models_are_listed_unless_time_is_given(monkeypatch):
+    result = pb.select(pb.Regression(table_of("gaussian", 4)[0].assign(id=np.arange(90) // 6), "y", random="id"))
+    monkeypatch.setattr(averaging, "MOST_MODELS", 100)
+    monkeypatch.setattr(averaging, "_FEW", 50)
+    with pytest.raises(pb.InputError, match=r"Over 10 models .* without `max_seconds`.* gives \d\."):
+        pb.average(result, 1e4)
+    assert len(pb.average(result, 1e4, max_seconds=1e6).models) == 2 ** len(result.features)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_look_around_counts_only_allowed_models(seed, monkeypatch):
     frame, _ = table_of("binomial", 6, seed)

@@ -33,6 +33,8 @@ from pareback.selection import inputs_of
 WITHIN = 4.0
 #: The most models that are listed. A refusal names a distance that gives about `_FEW`, which is quick to prove.
 MOST_MODELS, _FEW = 20_000, 1_000
+#: Each mixed model takes over ten times as long to list. Unless `max_seconds` is given, both are divided by this.
+_FEWER_IF_MIXED = 10
 #: The search's options that say which models are allowed, and those that cannot change an answer.
 _CONSTRAINTS, _RUNNING = ("size", "keep", "feature_groups", "costs", "max_cost"), ("max_seconds", "n_jobs", "progress")
 #: Two fits of one model have scores that are closer than this, relative to the criterion's scale.
@@ -60,7 +62,7 @@ def average(result: Result, within: float = WITHIN, *, criterion: str | None = N
 
     Raises:
         InputError: There is no likelihood, as with `groups`, a survey or imputations; or over 20,000 models lie that
-            close, and the message names a `within` that would do; or `max_seconds` ran out.
+            close (2,000 if mixed), and the message names a `within` that would do; or `max_seconds` ran out.
     """
     if not isinstance(result, Result):
         raise InputError(f"average takes what select returns, not a {type(result).__name__}.")
@@ -81,15 +83,17 @@ def make_average(result: Result, within: float, criterion: str | None = None, **
     if searched.data.hash and problem.rows():
         searched.reopened()  # It refuses rows that have changed.
     plan = make_plan(problem, Options(**{name: getattr(given, name) for name in _CONSTRAINTS + _RUNNING} | options))
+    design = problem.rows()
+    fewer = _FEWER_IF_MIXED if design and design.random and plan.options.max_seconds is None else 1
     with Resources(plan.options) as resources:
         run = Run(problem, plan, resources)
         resources.progress.read = lambda: ProgressReading(f"average, {run.budget.spent:,} subsets")
         selected = run.space.units.mask(result.selected, "selected")
         try:
-            masks = near_the_best(run, selected, within, MOST_MODELS, _FEW)
+            masks = near_the_best(run, selected, within, MOST_MODELS // fewer, _FEW // fewer)
             fitted = _fitted(problem, run, masks, resources)
         except TooMany as found:
-            raise _refusal(found, within, problem.criterion.name) from None
+            raise _refusal(found, within, problem.criterion.name, fewer) from None
         except Stop:
             raise InputError(
                 "`max_seconds` ran out before the average was done. Raise it, or lower `within`."
@@ -97,12 +101,15 @@ def make_average(result: Result, within: float, criterion: str | None = None, **
     return _averaged(result, problem, run, fitted, float(within), len(masks) - len(fitted))
 
 
-def _refusal(found: TooMany, within: float, criterion: str) -> InputError:
+def _refusal(found: TooMany, within: float, criterion: str, fewer: int) -> InputError:
     best = f"the best {label(criterion)}{'' if found.is_proven else ' found so far'}"
-    fault = f"Over {MOST_MODELS:,} models lie within {within:g} of {best}, too many to list."
+    fault = f"Over {MOST_MODELS // fewer:,} models lie within {within:g} of {best}, too many to list"
+    fault += "." if fewer == 1 else " for a mixed model without `max_seconds`."
     deltas = np.subtract(found.losses, found.losses[:1])
     if not deltas.size:
-        return InputError(f"{fault} Over {_FEW:,} tie with it. Look for repeated columns, or for an exact fit.")
+        return InputError(
+            f"{fault} Over {_FEW // fewer:,} tie with it. Look for repeated columns, or for an exact fit."
+        )
     # Two digits, rounded down.
     step = 10.0 ** (math.floor(math.log10(deltas[-1])) - 1) if deltas[-1] > 0 else 1.0
     distance = math.floor(deltas[-1] / step) * step

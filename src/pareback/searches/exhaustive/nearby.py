@@ -10,8 +10,9 @@ from pareback.core.protocol import ADD, DROP, EVERY
 from pareback.core.trace import Node
 from pareback.engine.run import Cursor, Run
 
-#: The most subsets whose neighbours are scored. Where a list is far too long, about a thousand show it.
-_MOST_VISITS = 2_500
+#: After its first visits, the look goes on while they have found so many subsets each. Where a list is far too long,
+#: they find about twenty. The yield falls with time, so a look that drops below this is not worth finishing.
+_FIRST_VISITS, _LEAST_YIELD = 50, 8
 
 
 def crowd_near(run: Run, start: BoolArray, within: float, most: int) -> list[float]:
@@ -21,14 +22,13 @@ def crowd_near(run: Run, start: BoolArray, within: float, most: int) -> list[flo
     """
     least = run.evaluator.start(start).loss
     waiting, losses = [(least, start.tobytes())], {start.tobytes(): least}
-    for _ in range(_MOST_VISITS):
-        if not waiting or not waiting[0][0] <= least + within:
-            break
+    seen, visits = set(losses), 0
+    while waiting and waiting[0][0] <= least + within and visits < _FIRST_VISITS + len(losses) / _LEAST_YIELD:
         run.budget.tick()
-        for loss, key in _neighbours(run, np.frombuffer(heapq.heappop(waiting)[1], dtype=bool), least + within):
-            if key not in losses:
-                losses[key] = loss
-                heapq.heappush(waiting, (loss, key))
+        mask, visits = np.frombuffer(heapq.heappop(waiting)[1], dtype=bool), visits + 1
+        for loss, key in _neighbours(run, mask, least + within, seen):
+            losses[key] = loss
+            heapq.heappush(waiting, (loss, key))
         if waiting and waiting[0][0] < least:
             least = waiting[0][0]
             losses = {key: loss for key, loss in losses.items() if loss <= least + within}
@@ -37,14 +37,18 @@ def crowd_near(run: Run, start: BoolArray, within: float, most: int) -> list[flo
     return []
 
 
-def _neighbours(run: Run, mask: BoolArray, ceiling: float) -> list[tuple[float, bytes]]:
-    """The loss and the mask of each allowed subset that is one move away, and no worse than the ceiling."""
+def _neighbours(run: Run, mask: BoolArray, ceiling: float, seen: set[bytes]) -> list[tuple[float, bytes]]:
+    """The loss and the mask of each allowed subset that is one move away, and no worse than the ceiling.
+
+    Those already `seen` are skipped, since the ceiling never rises. The rest are added to it.
+    """
     state, found = run.evaluator.start(mask), []
     cursor = Cursor(state, Node(mask, int(mask.sum()), state.loss, math.nan, state.loss, True))
     for direction in (ADD, DROP):
-        units = run.space.legal(mask, direction)
-        if units.size and run.plan.low <= cursor.node.size_after(direction) <= run.plan.high:
-            losses = run.price(cursor, direction, units, EVERY).ranking()
-            pairs = zip(losses.tolist(), units.tolist(), strict=True)
-            found += [(loss, flipped(mask, unit).tobytes()) for loss, unit in pairs if loss <= ceiling]
+        keys = {unit: flipped(mask, unit).tobytes() for unit in run.space.legal(mask, direction).tolist()}
+        keys = {unit: key for unit, key in keys.items() if key not in seen}
+        if keys and run.plan.low <= cursor.node.size_after(direction) <= run.plan.high:
+            seen.update(keys.values())
+            losses = run.price(cursor, direction, np.array(list(keys)), EVERY._replace(ceiling=ceiling)).ranking()
+            found += [(loss, key) for loss, key in zip(losses.tolist(), keys.values(), strict=True) if loss <= ceiling]
     return found
