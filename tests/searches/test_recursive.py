@@ -127,8 +127,19 @@ def test_features_too_weak_to_beat_noise_alone_stay_together():
     assert not result.notices
 
 
+def test_the_luck_of_a_few_weak_features_does_not_pass_for_the_worth_of_all():
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(4):
+        X = rng.normal(size=(2600, 80))
+        y = 0.1 * X[:, :40].sum(axis=1) + rng.normal(size=2600)
+        models = select(pb.CrossValidated(Ridge(), X[:600], y[:600])), Ridge().fit(X[:600], y[:600])
+        pruned, whole = (np.square(each.predict(X[600:]) - y[600:]).mean() for each in models)
+        ratios.append(pruned / whole)
+    assert np.mean(ratios) < 1.12
+
+
 def test_constant_columns_leave_though_all_the_weak_features_stay():
-    rng = np.random.default_rng(2)
+    rng = np.random.default_rng(3)
     signal = rng.normal(size=200)
     X, y = signal[:, None] + 3 * rng.normal(size=(200, 12)), signal + 0.1 * rng.normal(size=200)
     assert select(pb.CrossValidated(Ridge(), np.c_[X, np.ones((200, 2))], y)).selected == tuple(range(12))

@@ -258,6 +258,10 @@ class EstimatingEvaluator(Evaluator):
         """
 
     @abstractmethod
+    def flattery(self, mask: BoolArray, count: int) -> float:
+        """How far the loss of a subset's `count` strongest units is too low, for their being picked on these rows."""
+
+    @abstractmethod
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:
         """The standard error of the difference between two subsets' losses, which share their test rows."""
 

@@ -143,8 +143,8 @@ class _Elimination:
     def _drop_needless(self, node: Node, record: ScanRecord) -> Cursor | None:
         """Drop noise and near-copies. Returns None if there are none to drop.
 
-        Many weak features may together matter, though none beats noise. So if the score falls below that of the start,
-        which no luck went into choosing, twice as many stay, and so on until it is as good.
+        Many weak features may together matter, though none beats noise. So if the score, less the luck of those that
+        stay, falls below that of the start, twice as many stay, and so on until it is as good.
         """
         run, start, free = self._run, self._run.trace.nodes[0], node.mask & self._run.space.free
         if not self._verdict or not (free & ~self._needed & (self._verdict.noise | self._verdict.copies)).any():
@@ -158,16 +158,18 @@ class _Elimination:
         order = order[np.lexsort((self._verdict.worth[order], copies[order]))]
         most = math.ceil((self._settings.step or 1) * len(record.units))
         units = self._allowed(node, order[: min(most, node.size - (not self._evaluator.scores_empty))])
-        # The score of the survivors is flattered by their luck, so it gets less allowance than that of none.
+        # It takes a clear loss to overturn a verdict that all is noise, or to bring back what the model never used.
         errors, used = _CLEAR if noise[free].all() else _CLEAR / 2, self._verdict.worth > 0
         while units:
             reasons = (text for text, mask in zip(_REASONS, (noise, copies), strict=True) if mask[units].any())
             onward = self._without(node, record, units, ", or ".join(reasons))
-            if self._excess(onward.node, start, errors if used[units].any() else _CLEAR) <= 0:
+            n_strongest = onward.node.size + int(copies[units].sum())
+            flattery = self._evaluator.flattery(start.mask, n_strongest) if (noise & used)[units].any() else 0
+            if self._excess(onward.node, start, errors if used[units].any() else _CLEAR) + flattery <= 0:
                 break
             # Near-copies come back first, and bring no noise with them. What the model never used comes back last.
             next_kind = int(copies[units].sum() or used[units].sum()) or len(units)
-            units, errors = units[: -min(max(int(free.sum()) - len(units), 1), next_kind)], 0
+            units, errors = units[: -min(max(int(free.sum()) - len(units), 1), next_kind)], _CLEAR / 2
             self._needed[order[len(units) :]] = True
         if most >= len(order) and (noise & ~self._needed)[free].all():
             run.context.notify(_ONLY_NOISE.format(" beyond those kept" if run.space.kept.any() else ""))

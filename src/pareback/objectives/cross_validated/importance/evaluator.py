@@ -100,6 +100,16 @@ class PermutationEvaluator(EstimatingEvaluator):
         self._measured = noise, likeness
         return judge(importance, noise, likeness, mask, free, again=False)
 
+    def flattery(self, mask: BoolArray, count: int) -> float:
+        """A fold's shifts owe nothing to its test rows' targets, while their mean over the folds does.
+
+        So it is how much more the strongest units by that mean matter on a fold's test rows than its own strongest do.
+        """
+        rises, shifts = np.nan_to_num([each.effects or [] for each in self._of(mask)], posinf=0, neginf=0).T[:2]
+        by_all, by_own = (-shifts.mean(axis=1)).argsort(kind="stable"), (-shifts).argsort(axis=0, kind="stable")
+        gaps = rises[by_all[:count]] - np.take_along_axis(rises, by_own[:count], axis=0)
+        return max(float(gaps.sum(axis=0).mean()), 0.0)
+
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:
         """The standard error of the difference of two subsets' losses, from the differences of their pseudo-values."""
         ours, theirs = (np.concatenate([each.pseudo_values for each in self._of(mask)]) for mask in (first, second))
