@@ -128,14 +128,14 @@ def test_features_too_weak_to_beat_noise_alone_stay_together():
 
 
 def test_the_luck_of_a_few_weak_features_does_not_pass_for_the_worth_of_all():
-    rng, ratios = np.random.default_rng(0), []
-    for _ in range(4):
-        X = rng.normal(size=(2600, 80))
-        y = 0.1 * X[:, :40].sum(axis=1) + rng.normal(size=2600)
-        models = select(pb.CrossValidated(Ridge(), X[:600], y[:600])), Ridge().fit(X[:600], y[:600])
-        pruned, whole = (np.square(each.predict(X[600:]) - y[600:]).mean() for each in models)
+    ratios = []
+    for rng in map(np.random.default_rng, range(4)):  # On three of these, a lucky few score as well as all.
+        X = rng.normal(size=(2800, 100))
+        y = 0.12 * X[:, :40].sum(axis=1) + rng.normal(size=2800)
+        models = select(pb.CrossValidated(Ridge(), X[:800], y[:800])), Ridge().fit(X[:800], y[:800])
+        pruned, whole = (np.square(each.predict(X[800:]) - y[800:]).mean() for each in models)
         ratios.append(pruned / whole)
-    assert np.mean(ratios) < 1.12
+    assert np.mean(ratios) < 1.05
 
 
 def test_constant_columns_leave_though_all_the_weak_features_stay():

@@ -143,8 +143,8 @@ class _Elimination:
     def _drop_needless(self, node: Node, record: ScanRecord) -> Cursor | None:
         """Drop noise and near-copies. Returns None if there are none to drop.
 
-        Many weak features may together matter, though none beats noise. So if the score, less the luck of those that
-        stay, falls below that of the start, twice as many stay, and so on until it is as good.
+        Many weak features may together matter, though none beats noise. So if the score falls below that of the start,
+        which no luck went into choosing, twice as many stay, and so on until it is as good.
         """
         run, start, free = self._run, self._run.trace.nodes[0], node.mask & self._run.space.free
         if not self._verdict or not (free & ~self._needed & (self._verdict.noise | self._verdict.copies)).any():
@@ -165,11 +165,13 @@ class _Elimination:
             onward = self._without(node, record, units, ", or ".join(reasons))
             n_strongest = onward.node.size + int(copies[units].sum())
             flattery = self._evaluator.flattery(start.mask, n_strongest) if (noise & used)[units].any() else 0
-            if self._excess(onward.node, start, errors if used[units].any() else _CLEAR) + flattery <= 0:
+            # That is a rough figure, and what comes back brings noise with it, so only a clear loss counts with it.
+            is_clearly_worse = self._excess(onward.node, start) + flattery > 0
+            if not is_clearly_worse and (not used[units].any() or self._excess(onward.node, start, errors) <= 0):
                 break
             # Near-copies come back first, and bring no noise with them. What the model never used comes back last.
             next_kind = int(copies[units].sum() or used[units].sum()) or len(units)
-            units, errors = units[: -min(max(int(free.sum()) - len(units), 1), next_kind)], _CLEAR / 2
+            units, errors = units[: -min(max(int(free.sum()) - len(units), 1), next_kind)], 0
             self._needed[order[len(units) :]] = True
         if most >= len(order) and (noise & ~self._needed)[free].all():
             run.context.notify(_ONLY_NOISE.format(" beyond those kept" if run.space.kept.any() else ""))
