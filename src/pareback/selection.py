@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from pareback.core.errors import InputError, SelectionWarning
+from pareback.core.errors import InputError, SelectionWarning, counted
 from pareback.core.files import PathLike
 from pareback.core.text import number
 from pareback.core.units import Groups, Names
@@ -204,7 +204,7 @@ def reading(run: Run, search: Search) -> ProgressReading:
     if (best := min(losses, default=math.inf)) < math.inf:
         words.append(f"best {run.criterion.name} {number(run.criterion.sign * best + 0.0)}")
     if not (search.steady or standing):
-        words.append(f"{run.budget.spent:,} subsets")
+        words.append(counted(run.budget.spent, "subset"))
     impatient = run.options.patience is not None or run.options.tol is not None
     early = not search.steady or impatient or (run.criterion.stops_at_once and not run.plan.sized)
     return ProgressReading(", ".join(words), share_done(run, search.steady), early)
