@@ -17,6 +17,7 @@ from pareback.core.errors import InputError
 from pareback.inference.conditional import TermFigures
 from pareback.inference.slopes import Slopes, stand_ins
 from pareback.inference.truncated import Figures
+from pareback.objectives.regression.backends.absorbed.factor import centred_root
 from pareback.objectives.regression.criteria import f_log_p
 from pareback.objectives.regression.problem import RegressionProblem
 from pareback.resampling.repeat import RepeatRecord, Selection
@@ -117,6 +118,6 @@ def _stand_ins(problem: RegressionProblem, final: Slopes, term: int, rivals: lis
     """Among the features that some half selected. The first equation speaks for them all."""
     design = problem.design
     columns = design.columns_of(np.array([*final.owner.tolist(), *rivals]))
-    X, slopes, first = design.dense(columns), np.full(len(columns), np.nan), final.numbers < len(design.owner)
+    slopes, first = np.full(len(columns), np.nan), final.numbers < len(design.owner)
     slopes[columns.searchsorted(final.numbers[first])] = final.values[first]
-    return stand_ins(X - X.mean(axis=0), design.owner[columns], slopes, term, rivals)
+    return stand_ins(centred_root(design, columns), design.owner[columns], slopes, term, rivals)

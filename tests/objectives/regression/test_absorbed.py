@@ -8,6 +8,7 @@ import pareback as pb
 from pareback.inference import splitting
 from pareback.objectives.regression.backends.absorbed import factor
 from pareback.objectives.regression.formula import terms
+from pareback.selection import prepare
 
 FAMILIES = ["gaussian", "binomial", "poisson", "gamma", "negative-binomial", "ordinal"]
 pytestmark = pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
@@ -181,6 +182,17 @@ def test_splitting_agrees_where_levels_separate(both, monkeypatch):
     found, expected = both(data, "binomial", features=["a", "zone"], then=pb.Result.inference)
     assert np.isnan(found[1].estimate["zone[z0003]"])
     pd.testing.assert_frame_equal(found[1], expected[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("positions", [[0, 1, 2, 5], [2], [0, 3]])
+def test_the_root_has_the_cross_products_of_the_centred_columns(positions):
+    data = table("poisson", n=600, levels=120, rare=3)
+    data.loc[::17, "zone"] = None
+    design = prepare(pb.Regression(data, "y", family="poisson", missing="indicator")).design
+    X = design.dense(columns := design.columns_of(np.array(positions)))
+    root = factor.centred_root(design, columns)
+    assert (len(root) < 130) == (2 in positions)
+    np.testing.assert_allclose(root.T @ root, np.cov(X.T) * (len(X) - 1), atol=1e-8)
 
 
 def test_sparse_columns_are_the_dense_ones(monkeypatch):

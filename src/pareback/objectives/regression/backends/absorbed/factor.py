@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from pareback.core.arrays import Feature, IntArray
+from pareback.core.arrays import Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.data.limits import MAX_INDICATOR_CELLS, MAX_INDICATORS, check_memory
 from pareback.objectives.regression.design import Design
@@ -42,6 +42,24 @@ def factor_of(design: Design) -> Factor | None:
     codes = np.full(len(design.y), count)
     codes[block.indices[: block.indptr[count]]] = places[: block.indptr[count]]
     return Factor(columns[:count], codes)
+
+
+def centred_root(design: Design, columns: IntArray) -> FloatArray:
+    """A matrix with the cross-products of the centred `columns`. An absorbed factor takes only a row for each level."""
+    factor = factor_of(design)
+    is_level = np.isin(columns, factor.columns if factor else [])
+    X = design.dense(columns[~is_level])
+    X = X - X.mean(axis=0)
+    if not (factor and is_level.any()):
+        return np.asarray(X)
+    # The products are those between the levels' means, plus those within the levels, where an indicator has none.
+    levels, codes, sizes = np.unique(factor.codes, return_inverse=True, return_counts=True)
+    means, within = np.zeros((len(levels), X.shape[1])), np.zeros((min(X.shape), len(columns)))
+    np.add.at(means, codes, X / sizes[codes, None])
+    within[:, ~is_level] = np.linalg.qr(X - means[codes], mode="r")
+    between, indicators = np.empty((len(levels), len(columns))), levels[:, None] == np.arange(len(factor.columns))
+    between[:, ~is_level], between[:, is_level] = means, indicators - sizes @ indicators / len(X)
+    return np.vstack([between * np.sqrt(sizes)[:, None], within])
 
 
 def can_search(criterion: str, test: Test) -> bool:
