@@ -365,3 +365,14 @@ def test_slopes_that_cannot_put_their_term_out_need_no_replays(monkeypatch, effe
     pd.testing.assert_frame_equal(select(frame, formula=f"y ~ {formula}").inference(), expected)
     assert "zone" in set(expected.term)
     assert len(searched) == count - spared
+
+
+def test_a_slope_is_replayed_if_a_strong_rival_was_left_out(monkeypatch):
+    rng, codes = np.random.default_rng(4), np.arange(200) % 6
+    x = rng.normal(size=200) + 3 * (codes == 2)
+    y = 3 * x + rng.normal(size=200) + 4.8 * np.array([0, 0, 0, 1, -1, 1])[codes]
+    objective = pb.Regression(pd.DataFrame({"x": x, "zone": np.array(list("abcdef"))[codes], "y": y}), "y")
+    expected = pb.select(objective, "forward", size=1).inference()
+    monkeypatch.setattr(conditional, "_MANY_SLOPES", 5)
+    pd.testing.assert_frame_equal(pb.select(objective, "forward", size=1).inference(), expected)
+    assert set(expected.term) == {"zone"}

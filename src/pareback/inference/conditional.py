@@ -84,7 +84,7 @@ class Conditional:
 
         name, notes = self._problem.features[term], []
         slopes, rivals, widening = [], len(self._full.values), 1.0 if self._space.kept[unit] else self._widening
-        spare = 0.0  # How much of its squared length the term could lose, and still be selected.
+        is_idle = np.zeros(len(own), dtype=bool)
         if len(own) > 1:
             statistic, count, df = model.test(own)
             if length := (statistic * count) ** 0.5 / widening:
@@ -93,15 +93,14 @@ class Conditional:
                 pvalue = length_pvalue(length, count, df, within, rivals)
                 # The ray says nothing of how near another watched term is to its own edge.
                 if len(own) >= _MANY_SLOPES and watched.sum() == 1 and within[-1, 1] == np.inf:
-                    spare = length**2 - within[-1, 0] ** 2
+                    # In any model, a slope's line takes at most its t² there from the term's squared length.
+                    is_idle = np.square(model.greatest_t(own) + _ROOM) < length**2 - within[-1, 0] ** 2
             else:
                 pvalue = 1.0
                 notes += [f"There are too few groups to test {name} as a whole."] if model.is_adjusted else []
         ordinary = model.values, model.errors * widening, model.df
         for at, (value, error, df) in enumerate(np.transpose(ordinary)[own].tolist()):
-            # A slope's line takes at most its own t² from the squared length of the term.
-            is_idle = (abs(value / error) + _ROOM) ** 2 < spare
-            within = EVERYWHERE if is_idle else where_selected(np.array([at]), value / error, np.array([error]))
+            within = EVERYWHERE if is_idle[at] else where_selected(np.array([at]), value / error, np.array([error]))
             estimate, low, high, own_pvalue = student_figures(value / error, df, within, rivals)
             slopes.append(Figures(estimate * error, low * error, high * error, own_pvalue))
         pvalue = pvalue if len(own) > 1 else own_pvalue

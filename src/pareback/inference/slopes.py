@@ -85,6 +85,18 @@ class Slopes:
         """The squared length of the slopes `own`, in units of their part of `covariance`."""
         return float(np.square(whitening(covariance[np.ix_(own, own)]) @ self.values[own]).sum())
 
+    @np.errstate(all="ignore")
+    def greatest_t(self, own: IntArray) -> FloatArray:
+        """A bound on the size of each t of the slopes `own`, whichever of the other slopes are dropped.
+
+        If the others have the length L, and a multiple correlation r with a slope, it is (|t| + r L) / √(1 - r²).
+        """
+        others = np.setdiff1d(np.arange(len(self.values)), own)
+        root = whitening(self.covariance[np.ix_(others, others)])
+        r = np.linalg.norm(root @ self.covariance[np.ix_(others, own)], axis=0) / self.errors[own]
+        t = np.abs(self.values[own]) / self.errors[own]
+        return np.asarray((t + r * np.linalg.norm(root @ self.values[others])) / np.sqrt(1 - r**2))
+
     def test(self, own: IntArray) -> JointTest:
         """Wald's test of the slopes `own`, which are all those of some columns. An untestable term gets 0."""
         design = self._problem.rows()
