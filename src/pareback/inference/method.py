@@ -32,7 +32,7 @@ MOST_REPLAYED, MOST_SPLIT = 300_000, 20_000_000
 #: No count foresees slow fits or rules, so work that nobody asked for is also given up after this long.
 MOST_SECONDS = 10.0
 #: The full model's estimates are close enough to normal with so many rows for each (for Cox, events), unless it is
-#: gaussian. With five, 12% of selected noise was significant.
+#: gaussian. With fewer, a logistic model's estimates are inflated, and it soon separates.
 _ROWS_EACH = 8
 
 _NONE = "There are no p-values that allow for the selection."
