@@ -51,8 +51,16 @@ def test_the_edges_near_the_observed_value_are_found(gap, observed):
     found = find_set(lambda value: not gap[0] < value < gap[1], observed)
     assert found.shape == (2, 2)
     assert (found[0, 0], found[1, 1]) == (-math.inf, math.inf)
-    for edge, expected in zip((found[0, 1], found[1, 0]), gap, strict=True):
-        assert edge == pytest.approx(expected, abs=max(abs(expected - observed) / 4, 1) ** 3 / 64)
+    for error, expected in zip((gap[0] - found[0, 1], found[1, 0] - gap[1]), gap, strict=True):
+        assert 0 <= error <= max(abs(expected - observed) / 4, 1) ** 3 / 32
+
+
+@pytest.mark.parametrize("observed", [1.7, 2.2, 2.6, -2.4])
+def test_rounding_the_edges_never_lowers_a_pvalue(observed):
+    exact = np.array([[-2.93, -1.23], [0.83, 2.81]])
+    found = find_set(lambda value: any(low < value < high for low, high in exact), observed)
+    rounded, true = (student_figures(observed, 100, within, 20).pvalue for within in (found, exact))
+    assert true < rounded < 1.25 * true
 
 
 def test_the_observed_value_is_in_the_set_even_where_the_replay_disagrees():

@@ -53,7 +53,9 @@ def find_set(
         if (inside := known[low]) != known[high]:
             while high - low > _FINEST * max(min(abs(low - observed), abs(high - observed)) / _NEAR, 1) ** 3:
                 low, high = (middle, high) if holds(middle := (low + high) / 2) == inside else (low, middle)
-            edges.append((low + high) / 2)
+            # What is still unknown counts against a claim: it is in the set only if it is beyond the observed value.
+            middle, inner, outer = (low + high) / 2, *((low, high) if inside else (high, low))
+            edges.append(middle if inner == observed else outer if (middle - observed) * outwards > 0 else inner)
     return np.reshape(edges + [math.inf] * (len(edges) % 2), (-1, 2))
 
 
