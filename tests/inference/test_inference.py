@@ -120,13 +120,52 @@ def test_a_near_copy_is_named_as_what_puts_a_term_in_doubt():
     assert f"{other} can stand in" in " ".join(str(result).split())
 
 
-def test_overdispersed_counts_get_wider_intervals():
-    rng, frame = np.random.default_rng(0), table(7, 400)
-    frame["y"] = rng.poisson(5 * rng.gamma(1, size=400))
-    found = select(frame, family="poisson", keep=["x0"]).inference()
-    expected = full_model(frame, family="poisson", criterion="pvalue", test="f").summary()
-    assert found.pvalue["x0"] == pytest.approx(expected.pvalue["x0"])
+def counts(seed, n, variance):
+    """With a slope of 0.7, and the true error of its Poisson estimate. `variance` is a function of the mean."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([np.ones(n), rng.normal(size=n)])
+    mean = np.exp(X @ [1.5, 0.7])
+    scale, effects = variance(mean) / mean - 1, X @ np.linalg.inv(X.T * mean @ X)[1]
+    frame = pd.DataFrame({"x": X[:, 1], "y": rng.poisson(rng.gamma(mean / scale, scale))})
+    return frame, np.sqrt(effects**2 @ variance(mean))
+
+
+def error_of(frame, **options):
+    found = select(frame, keep=["x"], **options).inference()
     assert "overdispersion" in found.attrs["explanation"]
+    return (found.high["x"] - found.low["x"]) / 2 / 1.96
+
+
+@pytest.mark.parametrize("variance", [lambda mean: 4 * mean, lambda mean: mean + mean**2 / 2], ids=["linear", "square"])
+@pytest.mark.parametrize("options", [{}, {"criterion": "pvalue", "test": "f"}])
+def test_overdispersed_counts_get_their_true_errors(variance, options):
+    frame, expected = counts(0, 20_000, variance)
+    assert error_of(frame, family="poisson", **options) == pytest.approx(expected, rel=0.03)
+
+
+def test_overdispersion_is_allowed_for_under_any_role():
+    frame, _ = counts(1, 600, lambda mean: mean + mean**2 / 2)
+    expected = error_of(frame, family="poisson")
+    assert error_of([frame] * 3, family="poisson") == pytest.approx(expected, rel=1e-3)
+    assert error_of(frame.assign(n=10**6 - frame.y), formula="cbind(y, n) ~ x") == pytest.approx(expected, rel=1e-3)
+    twice = error_of(pd.concat([frame] * 2), family="poisson")
+    assert error_of(frame, family="poisson", frequency_weights=np.full(600, 2)) == pytest.approx(twice)
+    halves = pd.concat([frame.assign(g=at) for at in range(2)])
+    assert error_of(halves, family="poisson", random="g") == pytest.approx(twice, rel=0.01)
+
+
+def test_overdispersion_within_groups_is_that_of_a_model_with_their_effects():
+    frame, _ = counts(2, 2000, lambda mean: mean + mean**2 / 2)
+    frame = frame.assign(g=np.arange(2000) // 100, y=frame.y * (1 + np.arange(2000) // 100 % 3))
+    frame["x"] += frame.g
+    fixed = error_of(frame, family="poisson", categorical="g")
+    assert error_of(frame, family="poisson", random="g") == pytest.approx(fixed, rel=0.01)
+
+
+def test_a_sandwich_is_not_scaled_for_overdispersion_again():
+    frame = counts(0, 400, lambda mean: 4 * mean)[0].assign(pid=np.arange(400) // 4)
+    result = select(frame, keep=["x"], family="poisson", criterion="pvalue", test="f")
+    assert result.inference().high["x"] == pytest.approx(result.model.summary().high["x"])
 
 
 def test_wide_data_is_split():
@@ -168,7 +207,7 @@ def test_complete_separation_is_named_as_the_reason_for_splitting():
 
 def halves_of(result):
     selection = Selection.of(result, 0, {})
-    return [splitting._split(selection, index) for index in range(10)]
+    return [splitting._split(selection, index, selection.positions(result)) for index in range(10)]
 
 
 def test_a_half_shares_a_terms_level_among_its_slopes():
@@ -180,6 +219,19 @@ def test_a_half_allows_for_overdispersion_in_the_test_of_a_factor():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"g": np.resize(list("abcdef"), 200), "y": rng.poisson(100 * rng.gamma(2, size=200))})
     assert np.median([half["terms"]["0"] for half in halves_of(select(frame, family="poisson", keep=["g"]))]) > 0.05
+
+
+def test_a_half_tests_a_term_as_the_answer_means_it():
+    frame = table(slopes=(0, 0)).assign(x1=np.arange(200) % 2)
+    result = select(frame.assign(y=frame.y + 3 * frame.x0 * frame.x1), formula="y ~ x0 * x1")
+    selection, alone = Selection.of(result, 0, {}), np.array([0])
+    # Without the interaction, x0 has its average slope of 1.5. Beside it, it has the slope of 0 where x1 is 0.
+    assert splitting._split(selection, 0, np.arange(3))["slopes"]["0"][0] == pytest.approx(0, abs=0.4)
+    assert splitting._split(selection, 0, alone)["slopes"]["0"][0] == pytest.approx(1.5, abs=0.4)
+    without = Selection.of(select(frame.assign(y=frame.y + frame.x0), formula="y ~ x0 * x1", criterion="bic"), 0, {})
+    assert list(splitting._split(without, 0, alone)["slopes"]) == ["0"]
+    half = splitting._split(without, 0, np.arange(3))
+    assert (half["selected"], half["slopes"], half["terms"]) == ([0], {}, {})
 
 
 def test_the_halves_do_not_call_the_callback():

@@ -74,6 +74,8 @@ def test_a_gaussian_replay_is_the_search_on_other_rows(objective, search):
         {"target": "count", "family": "poisson", "criterion": "pvalue", "test": "f"},
         {"target": "count", "family": "negative-binomial"},
         {"target": "time", "family": "gamma"},
+        {"target": "time", "family": "gamma", "weights": "weight"},
+        {"target": "time", "family": "gamma", "weights": "weight", "criterion": "pvalue", "test": "lr"},
         {"target": "time", "event": "seen"},
         {"target": "level", "family": "ordinal"},
         {"target": "level", "family": "multinomial", "criterion": "ebic"},

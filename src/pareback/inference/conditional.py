@@ -14,10 +14,9 @@ import numpy as np
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.errors import listing
 from pareback.inference.replay import Replay
-from pareback.inference.slopes import Slopes, stand_ins
+from pareback.inference.slopes import Slopes, containing, stand_ins
 from pareback.inference.truncated import EVERYWHERE, Figures, find_set, length_pvalue, student_figures
 from pareback.objectives.regression.base import RegressionBase
-from pareback.objectives.regression.formula.terms import Term
 
 #: A column takes no part in a dependence in which it has less than this share.
 _UNRELATED = 1e-5
@@ -53,24 +52,20 @@ class Conditional:
         self._slopes = np.full(len(replay.owner), np.nan)
         self._slopes[final.numbers] = final.values
         self._usable = ~(selected[replay.owner] & np.isnan(self._slopes))
-        #: The data's columns that each feature is made of.
-        terms = (problem.recipe.coding.terms.get(name, Term.of(name)) for name in problem.features)
-        self._sources = [{name for variable in term.variables for name in variable.sources} for term in terms]
         self._inverse, self._model = cache(self._invert), cache(self._fit)
 
     def of(self, term: int) -> TermFigures:
         """The figures of the selected feature at this position."""
         unit, numbers = self._unit_of[term], self._final.numbers[self._final.owner == term]
-        # Beside its own interaction or square, a slope is the slope at zero. So unless selected, those are left out.
-        containing = np.array([self._sources[term] <= each for each in self._sources])
-        offered = self._selected | ~containing
+        defining = containing(self._problem, term, range(len(self._selected)))
+        offered = self._selected | ~defining
         allowed = self._identifying(offered, numbers)
         model, twins = self._model(allowed.tobytes()), np.flatnonzero(offered & ~allowed).tolist()
         own = model.numbers.searchsorted(numbers)
         # A row for each of the term's slopes in its own model, as a blend of the full model's slopes.
         contrasts = self._inverse(allowed.tobytes())[numbers] @ self._full.root
         # What the term means depends on which features were left out, so a replay must agree about those too.
-        watched = np.isin(np.arange(len(self._space)), self._unit_of[containing | ~allowed])
+        watched = np.isin(np.arange(len(self._space)), self._unit_of[defining | ~allowed])
 
         def where_selected(at: IntArray, origin: float, step: FloatArray, **ends: float) -> FloatArray:
             """The estimates `at` change by `step` for each unit that a statistic moves from its observed `origin`."""
@@ -87,7 +82,7 @@ class Conditional:
         is_idle = np.zeros(len(own), dtype=bool)
         if len(own) > 1:
             statistic, count, df = model.test(own)
-            if length := (statistic * count) ** 0.5 / widening:
+            if length := (statistic * count * model.discount(own)) ** 0.5 / widening:
                 step = model.values[own] / length
                 within = where_selected(np.arange(len(own)), length, step, null=count**0.5, least=0.0)
                 pvalue = length_pvalue(length, count, df, within, rivals)

@@ -93,7 +93,7 @@ def _infer(result: Result, asked: bool) -> Inference:
     if served != terms:
         notes = [f"That is because the model with every feature {_TOO_FEW}."]
         return _split(result, final, asked, found, notes + ["Kept terms have its ordinary figures."] * bool(found))
-    notes = [f"They allow for overdispersion, by a factor of {full.final.pearson:.3g}."] if full.is_quasi else []
+    notes = ["They allow for overdispersion."] if full.is_quasi else []
     return _record(result, final, found, "replay", notes)
 
 

@@ -34,6 +34,7 @@ from pareback.objectives.regression.backends.gaussian import GaussianBackend, Ga
 from pareback.objectives.regression.backends.wald import aliasing
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.criteria import GaussianLosses, Numbers, Penalties, f_log_p
+from pareback.objectives.regression.design import Design
 from pareback.results.result import StopReason
 from pareback.selection import explore
 
@@ -56,6 +57,7 @@ class Replay:
         self._deviance = full.fit.deviance if self._is_profiled else float(self._n)
         self._penalties = replace(penalties, others=penalties.others + penalties.null_rank - 1, null_rank=1)
         tests, rows = set(as_tuple(problem.test)), problem.rows()
+        self._of_deviance = _minus_2_log_l(rows) if rows and not rows.family.least_squares else None
         #: Whether the search's tests are robust, pooled or a gaussian mixed model's, and whether they are chi-squared.
         if rows and rows.random:
             self._is_adjusted, self._is_chi2 = full.is_adjusted and bool(tests - {"lr"}), "f" not in tests
@@ -95,8 +97,7 @@ class Replay:
             return replace(moments, factor=np.vstack((np.column_stack((self.R, target)), rest)))
 
         backend = GaussianBackend.from_moments(moments, self.owner, self._n, reread=factored)
-        is_dispersed = self._problem.recipe.family.dispersed
-        backend.losses = _Losses(self._n, gram[-1, -1], penalties=self._penalties, is_dispersed=is_dispersed)
+        backend.losses = _Losses(self._n, gram[-1, -1], penalties=self._penalties, of_deviance=self._of_deviance)
         criterion = _STANDS_FOR.get(self._problem.criterion.name, self._problem.criterion.name)
         evaluator = _Evaluator(backend, units, context, criterion, self._problem.test)
         evaluator.terms, evaluator.by_wald, evaluator.by_design = self._terms, self._by_wald, self._by_design
@@ -119,6 +120,14 @@ class Replay:
                 terms.scale[unit] = gain / (test.size * test.statistic) if test.statistic else np.inf
                 terms.df[unit] = MOST_DF if self._is_chi2 else min(test.df, MOST_DF)
         return terms
+
+
+def _minus_2_log_l(design: Design) -> Callable[[Numbers], Numbers]:
+    """From a deviance, up to a constant. A gamma model's depends on its shape, and on the scale of its weights."""
+    if not design.family.dispersed:
+        return lambda deviance: deviance
+    of_value = design.family.fitting(design.parts()[0]).minus_2_log_l
+    return lambda deviance: of_value(np.divide(deviance, 2))
 
 
 def _with_aliased(problem: RegressionBase, full: Slopes, equations: int) -> FloatArray:
@@ -154,10 +163,14 @@ class _Losses(GaussianLosses):
     """The criteria, up to a constant, where the residual sum of squares stands for a deviance."""
 
     penalties: Penalties
-    is_dispersed: bool
+    #: The family's -2 log L, unless it is the gaussian one.
+    of_deviance: Callable[[Numbers], Numbers] | None
 
     def minus_2_log_l(self, rss: Numbers) -> Numbers:
-        return super().minus_2_log_l(rss) if self.is_dispersed else rss
+        return (self.of_deviance or super().minus_2_log_l)(rss)
+
+    def likelihood_ratio(self, small_rss: Numbers, large_rss: Numbers) -> Numbers:
+        return self.minus_2_log_l(small_rss) - self.minus_2_log_l(large_rss)
 
     @cached_property
     def _penalties(self) -> Penalties:

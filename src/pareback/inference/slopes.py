@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from pareback.core.arrays import FloatArray, IntArray
+from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
+from pareback.inference.overdispersion import extra_covariance
 from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.backends.gaussian import GaussianBackend
 from pareback.objectives.regression.backends.wald import wald_tests, whitening
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.criteria import chi2_log_p
+from pareback.objectives.regression.design import Design
+from pareback.objectives.regression.formula.terms import Term
 from pareback.objectives.regression.problem import RegressionProblem
 
 #: A candidate can stand in for a term if it would reproduce this share of what the term adds to the model.
@@ -49,13 +52,17 @@ class Slopes:
         self.numbers = (np.arange(len(entries))[:, None] * len(owner) + columns)[known]
         #: The position of each slope's feature.
         self.owner, entries = owner[self.numbers % len(owner)], entries[known]
-        self.values, self.naive = fit.coefficients.ravel()[entries], fit.naive[np.ix_(entries, entries)]
+        self.values, self.naive = fit.coefficients.ravel()[entries], fit.naive[block := np.ix_(entries, entries)]
         #: Whether its tests are robust or pooled, or have degrees of freedom of their own.
         self.is_adjusted = fit.naive_covariance is not None or fit.freedom is not None
-        #: Whether Pearson's dispersion scales the errors, though the family takes it to be 1.
-        self.is_quasi = not family.dispersed and (self.final.by_f or self._is_overdispersed())
-        covariance = self.naive if fit.naive_covariance is None else fit.covariance[np.ix_(entries, entries)]
-        self.covariance = covariance * self.final.pearson if self.is_quasi else covariance
+        self.covariance = self._fitted = fit.covariance[block] if self.is_adjusted else self.naive
+        #: Whether the errors follow the residuals' size, though the family takes the dispersion to be 1.
+        self.is_quasi = False
+        if not (family.dispersed or cast(Design, problem.rows()).is_robust):  # A sandwich follows it already.
+            if self._is_overdispersed():
+                self.is_quasi, self.covariance = True, self._fitted + extra_covariance(self.final)[block]
+            elif self.final.by_f:
+                self.is_quasi, self.covariance = True, self._fitted * self.final.pearson
         self.errors = np.sqrt(self.covariance.diagonal())
         self.df = fit.degrees_of_freedom(family.dispersed or self.is_quasi)[entries]
 
@@ -97,20 +104,26 @@ class Slopes:
         t = np.abs(self.values[own]) / self.errors[own]
         return np.asarray((t + r * np.linalg.norm(root @ self.values[others])) / np.sqrt(1 - r**2))
 
+    def discount(self, own: IntArray) -> float:
+        """What the dispersion multiplies a test statistic of the slopes `own` by."""
+        return self.wald(own, self.covariance) / (self.wald(own, self._fitted) or 1.0) if self.is_quasi else 1.0
+
     def test(self, own: IntArray) -> JointTest:
-        """Wald's test of the slopes `own`, which are all those of some columns. An untestable term gets 0."""
+        """Wald's test of the slopes `own`, before any `discount`. They are all those of some columns.
+
+        An untestable term gets 0.
+        """
         design = self._problem.rows()
         if design is None or not self.is_adjusted:
-            return JointTest(self.wald(own, self.covariance) / len(own), len(own), float(self.df[own].min()))
+            return JointTest(self.wald(own, self._fitted) / len(own), len(own), float(self.df[own].min()))
         with suppress(InputError):  # There may be fewer groups than slopes.
             found = wald_tests(design, self.fit, self._columns, self._term(own))
-            statistic = float(found.f[0]) / (self.final.pearson if self.is_quasi else 1.0)
-            return JointTest(statistic, max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
+            return JointTest(float(found.f[0]), max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
         return JointTest(0.0, len(own), 1.0)
 
     def _is_overdispersed(self) -> bool:
-        """Whether Pearson's dispersion should be 1, and is clearly more. A sandwich allows for that already."""
-        if self.fit.naive_covariance is not None or not self.final.overdispersion():
+        """Whether Pearson's dispersion should be 1, and is clearly more."""
+        if not self.final.overdispersion():
             return False
         return bool(chi2_log_p(self.final.pearson * self.fit.residual_df, self.fit.residual_df) < math.log(0.01))
 
@@ -126,6 +139,20 @@ def _by_reml(problem: RegressionBase) -> RegressionBase:
     if (random := problem.design.random) is None or random.restricted:
         return problem
     return replace(problem, design=replace(problem.design, random=replace(random, restricted=True)))
+
+
+def containing(problem: RegressionBase, term: int, positions: Iterable[int]) -> BoolArray:
+    """Which of some features are made of all a term's columns, as it is itself.
+
+    Beside its own interaction or square, a slope is the slope at zero. So those features decide what the term means.
+    """
+
+    def sources(position: int) -> set[Feature]:
+        found = problem.recipe.coding.terms.get(name := problem.features[position], Term.of(name))
+        return {name for variable in found.variables for name in variable.sources}
+
+    own = sources(term)
+    return np.array([own <= sources(position) for position in positions], dtype=bool)
 
 
 def stand_ins(X: FloatArray, owner: IntArray, slopes: FloatArray, term: int, candidates: Iterable[int]) -> list[int]:

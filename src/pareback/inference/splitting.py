@@ -7,16 +7,17 @@ Bühlmann, Meier and Meinshausen 2015).
 """
 
 import math
+from functools import partial
 from typing import cast
 
 import numpy as np
 import scipy
 
-from pareback.core.arrays import FloatArray
+from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.inference.conditional import TermFigures
-from pareback.inference.slopes import Slopes, stand_ins
-from pareback.inference.truncated import Figures
+from pareback.inference.slopes import Slopes, containing, stand_ins
+from pareback.inference.truncated import MOST_DF, Figures
 from pareback.objectives.regression.backends.absorbed.factor import centred_root
 from pareback.objectives.regression.criteria import f_log_p
 from pareback.objectives.regression.problem import RegressionProblem
@@ -32,7 +33,7 @@ def by_splitting(selection: Selection, final: Slopes) -> dict[int, TermFigures]:
     problem, found = cast(RegressionProblem, selection.problem), {}
     if not final.is_fit_of(problem):
         raise InputError("The data has changed since the search. Select again.")
-    halves = selection.repeat("inference", _split, range(SPLITS))
+    halves = selection.repeat("inference", partial(_split, answer=final.positions), range(SPLITS))
     if all("failure" in half for half in halves):
         raise InputError(f"They would come from halves of the rows, and every half failed. {halves[0]['failure']}")
     halves = [half for half in halves if "failure" not in half]  # A failure claims nothing, like an empty selection.
@@ -50,20 +51,28 @@ def by_splitting(selection: Selection, final: Slopes) -> dict[int, TermFigures]:
     return found
 
 
-def _split(selection: Selection, index: int) -> RepeatRecord:
-    """Select on one half, and fit on the other. Slopes and terms are recorded by their numbers, as text."""
+def _split(selection: Selection, index: int, answer: IntArray) -> RepeatRecord:
+    """Select on one half, and fit on the other. Slopes and terms are recorded by their numbers, as text.
+
+    A term must mean what it does in the `answer`. So its interactions and functions that are not there are left out,
+    and it is not tested if the half lacks one that is.
+    """
     observations, problem = selection.observations, cast(RegressionProblem, selection.problem)
     first = observations.draw(np.random.default_rng([selection.seed, index]), 0.5)
     counts = np.bincount(observations.rows) - np.bincount(first, minlength=observations.n_rows)
     positions = selection.run(problem.on_rows(first)).positions
     other = problem.on_rows(np.repeat(np.arange(len(counts)), counts))
-    model, size = Slopes(other, positions), len(positions)
+    extra, lacking, size = np.setdiff1d(positions, answer), np.setdiff1d(answer, positions), len(positions)
+    shared = np.intersect1d(positions, answer).tolist()
+    tested = [term for term in shared if not containing(problem, term, lacking).any()]
+    unwanted = [at for term in tested for at in extra[containing(problem, term, extra)].tolist()]
+    model = Slopes(other, np.setdiff1d(positions, unwanted))
     if not model.fit.converged or model.fit.residual_df < 1 or model.is_exact:
         raise InputError("The terms that one half selects cannot be fitted to the other.")
     # A half that lacks a level may measure the others from another baseline.
     widths = np.bincount(model.owner, minlength=len(problem.features))
     whole = widths == np.bincount(problem.design.owner, minlength=len(widths)) * len(model.fit.coefficients)
-    sound = whole[model.owner] | (not other.lacks_level)
+    sound = (whole[model.owner] | (not other.lacks_level)) & np.isin(model.owner, tested)
     if model.fit.separated:
         runs_off = model.final.diverging(model.fit)
         entries = model.fit.slope_entries(other.design.has_intercept).ravel()
@@ -72,20 +81,22 @@ def _split(selection: Selection, index: int) -> RepeatRecord:
     return {
         "selected": positions.tolist(),
         "slopes": dict(zip(map(str, model.numbers[sound].tolist()), slopes.tolist(), strict=True)),
-        "terms": {str(term): min(size * pvalue, 1.0) for term, pvalue in _term_pvalues(model).items()},
+        "terms": {str(term): min(size * p, 1.0) for term, p in _term_pvalues(model).items() if term in tested},
     }
 
 
 def _term_pvalues(model: Slopes) -> dict[int, float]:
-    """By position, for the terms that have a test. It is the model's own, unless that ignores overdispersion."""
+    """By position, for the terms that have a test. It is the model's own, with any overdispersion allowed for."""
     found = {}
     for term, test in zip(model.positions.tolist(), model.final.term_tests(), strict=True):
         if math.isnan(test.pvalue):
             continue
         found[term] = test.pvalue
-        if model.is_quasi and not model.final.by_f:
-            scaled = test.statistic / test.df / model.final.pearson
-            found[term] = math.exp(f_log_p(scaled, test.df, model.fit.residual_df))
+        if model.is_quasi:
+            # The likelihood ratio, unlike Wald's statistic, holds where a level separates.
+            own, final = np.flatnonzero(model.owner == term), model.final
+            f = test.statistic * (final.pearson if final.by_f else 1 if " F" in final.test_name else 1 / test.df)
+            found[term] = math.exp(f_log_p(f * model.discount(own), test.df, min(model.df[own].min(), MOST_DF)))
     return found
 
 

@@ -93,6 +93,11 @@ class GaussianLosses:
         value: Numbers = self.n * np.log(rss) + self._constant
         return value
 
+    def likelihood_ratio(self, small_rss: Numbers, large_rss: Numbers) -> Numbers:
+        """The statistic of a smaller model against a larger one."""
+        value: Numbers = self.n * np.log(small_rss / large_rss)
+        return value
+
     @cached_property
     def _constant(self) -> float:
         return self.n * (math.log(2 * math.pi / self.n) + 1) - self.log_weights

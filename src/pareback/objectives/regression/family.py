@@ -198,9 +198,9 @@ class Family(ABC):
         """For a model of survival: tests that the hazards are proportional. `fit` is on all the design's columns."""
         return ()
 
-    def pearson(self, design: DesignArrays, eta: FloatArray) -> float:
-        """Pearson's chi-squared, for a family whose dispersion is 1 unless an F test estimates it."""
-        return np.nan
+    def variance(self, mean: FloatArray) -> FloatArray:
+        """That of one observation, in a family whose dispersion is 1 unless an F test estimates it."""
+        raise NotImplementedError
 
     def scores(self, names: Sequence[str], design: DesignArrays, eta: FloatArray) -> dict[str, float]:
         """Those of the named metrics that it has a formula for. One that is undefined on these rows is NaN."""

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.core.errors import Notice, listing
+from pareback.numerics.mixed.minimise import Minimum
 from pareback.objectives.regression import shrinkage
 from pareback.objectives.regression.arrays import RandomEffects
 from pareback.objectives.regression.backends.mixed.backend import MixedBackend
@@ -94,6 +95,12 @@ class FinalMixedFit(FinalFit):
             return None
         # The family's own remedies, after "Use", are not open to a mixed model.
         return advice.partition(" Use ")[0] + " Number the rows in a column, and give it a random intercept too."
+
+    def net_columns(self, information: FloatArray) -> tuple[FloatArray, FloatArray]:
+        X, structure = super().net_columns(information)[0], self.backend.data.structure
+        found = cast(Minimum[Any], self.backend.submodel(self.columns).minimum(self._random.restricted))
+        factor = found.point.factor
+        return X - structure.Z @ factor.solve(structure.Zt @ (X * information[:, None]))[1], factor.leverages()
 
     def shrunk(self) -> shrinkage.Series:
         return ()

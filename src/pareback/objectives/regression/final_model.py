@@ -97,7 +97,19 @@ class FinalFit:
         """For Poisson and binomial: Pearson's chi-squared over the residual degrees of freedom."""
         if (design := self.design) is None or self.fit.residual_df <= 0:
             return math.nan
-        return design.family.pearson(design, self._eta()) / design.imputations / self.fit.residual_df
+        return float(self.pearson_rows()[0].sum()) / design.imputations / self.fit.residual_df
+
+    def pearson_rows(self) -> tuple[FloatArray, FloatArray]:
+        """Each row's part of Pearson's chi-squared, and its information on its linear predictor."""
+        design, eta = cast(Design, self.design), self._eta()
+        precision = design.every_weight / design.family.variance(mean := design.family.mean(eta)).clip(1e-300)
+        return precision * (design.y - mean) ** 2, precision * design.family.link.slope(eta[:, 0]) ** 2
+
+    def net_columns(self, information: FloatArray) -> tuple[Any, FloatArray]:
+        """The intercept and columns, less what any random effects take up; and the variance of each row's effects."""
+        X, ones = cast(Design, self.design).X, np.ones((len(information), 1))
+        columns = np.hstack([ones, X]) if isinstance(X, np.ndarray) else scipy.sparse.hstack([ones, X], format="csr")
+        return columns, np.zeros(len(information))
 
     def overdispersion(self) -> str | None:
         return self.design.family.overdispersion(self.design) if self.design else None

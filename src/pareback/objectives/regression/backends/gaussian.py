@@ -297,13 +297,12 @@ class GaussianState(SweptState):
         """The log p-value of each move, which tests the smaller of the two models against the larger."""
         here, there = (self._rss, self._rank), (rss, rank)
         (small_rss, small_rank), (large_rss, large_rank) = (here, there) if direction is ADD else (there, here)
-        n, test = self._backend.n, self._evaluator.test
-        free = n - 1 - self._backend.absorbed
+        free, test = self._backend.n - 1 - self._backend.absorbed, self._evaluator.test
         if isinstance(test, tuple):
             test = test[direction is DROP]
         gain, df = small_rss - large_rss, large_rank - small_rank
         if test == "lr":
-            return chi2_log_p(n * np.log(small_rss / large_rss), df)
+            return chi2_log_p(self._evaluator.losses.likelihood_ratio(small_rss, large_rss), df)
         if test == "score":
             return chi2_log_p(gain / small_rss * (free - small_rank), df)
         residual_df = np.maximum(free - large_rank, 1)

@@ -81,9 +81,8 @@ class BinomialFamily(Classes):
     def residual_variance(self, design: DesignArrays, fit: Fit) -> float:
         return self.link.latent_variance
 
-    def pearson(self, design: DesignArrays, eta: FloatArray) -> float:
-        mean = self.mean(eta)
-        return float((design.y - mean) ** 2 / np.maximum(mean * (1 - mean), 1e-300) @ design.every_weight)
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return mean * (1 - mean)
 
     def scores(self, names: Sequence[str], design: DesignArrays, eta: FloatArray) -> dict[str, float]:
         """Calibration is left to a fit on the link's own scale, where its slope is the factor to shrink by."""

@@ -55,9 +55,8 @@ class PoissonFamily(Family):
         """The log-normal approximation, at the mean count (Nakagawa, Johnson and Schielzeth 2017)."""
         return math.log1p(1 / design.average(design.y))
 
-    def pearson(self, design: DesignArrays, eta: FloatArray) -> float:
-        mean = self.mean(eta)
-        return float((design.y - mean) ** 2 / np.maximum(mean, 1e-300) @ design.every_weight)
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return mean
 
 
 class NegativeBinomialFamily(PoissonFamily):
