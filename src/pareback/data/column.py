@@ -1,6 +1,7 @@
 """One column, and the schema by which it was read."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -151,10 +152,18 @@ def find_levels(levels: Sequence[str], labels: Sequence[str]) -> list[str | None
 
     def key(text: str) -> str:
         text = spelling_key(text).removesuffix(".").removesuffix(".0")
-        return TRUTHS.get(text, text)
+        return TRUTHS.get(text) or _as_stored(text)
 
     exact = set(levels)
     loose: dict[str, str | None] = {}
     for level in () if exact.issuperset(labels) else levels:
         loose[key(level)] = None if key(level) in loose else level
     return [label if label in exact else loose.get(key(label)) for label in labels]
+
+
+def _as_stored(text: str) -> str:
+    """A fraction that was widened from single precision, as it was written: 0.10000000149011612 is 0.1."""
+    with suppress(ValueError):
+        if (number := float(text)) % 1 > 0 and repr(number) == text == repr(float(single := np.float32(number))):
+            return str(single)
+    return text

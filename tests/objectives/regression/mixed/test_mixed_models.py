@@ -144,6 +144,16 @@ def test_known_groups_get_their_effects_and_others_none(plots, tmp_path):
         model.predict(rows, shrink=0.9)
 
 
+@pytest.mark.parametrize(("fitted", "new"), [("f4", "f8"), ("f8", "f4")])
+def test_a_group_is_known_in_either_precision(fitted, new):
+    rng, group = np.random.default_rng(0), np.arange(60) // 6
+    table = {"x": rng.normal(size=60), "y": 3 * rng.normal(size=10)[group] + rng.normal(size=60)}
+    first, second = (table | {"dose": ((group + 1) / 10).astype(each)} for each in (fitted, new))
+    result = pb.select(pb.Regression(first, "y", random="dose"))
+    assert len(set(result.predict(second).round(9))) >= 10
+    assert_allclose(result.predict(second), result.predict(first))
+
+
 def test_from_a_file_to_predictions(plots, tmp_path, monkeypatch):
     """Labels that would be one number stay apart."""
     monkeypatch.chdir(tmp_path)
