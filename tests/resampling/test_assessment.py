@@ -65,6 +65,21 @@ def test_outer_folds_keep_groups_whole(strata):
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(60))
 
 
+@pytest.mark.parametrize("size", [1, 4], ids=["rows", "groups"])
+def test_outer_folds_share_out_each_stratum_of_a_survey(size):
+    unit = np.random.default_rng(0).permutation(60).repeat(size)
+    layout = RowLayout(groups=unit if size > 1 else None, drawn_within=unit // 5)
+    folds = outer_folds(Observations(layout, len(unit)), None, 0, None)
+    assert [np.bincount(unit[test] // 5).tolist() for _, test in folds.splits] == [[size] * 12] * 5
+    assert all(len(set(unit[test])) == 12 and len(train) == 48 * size for train, test in folds.splits)
+
+
+def test_outer_folds_of_a_survey_share_out_a_rare_class_too():
+    events = (np.arange(100) % 20 == 0).astype(int)
+    folds = outer_folds(Observations(RowLayout(events, drawn_within=np.arange(100) // 4), 100), None, 0, None)
+    assert [events[test].sum() for _, test in folds.splits] == [1] * 5
+
+
 def test_ordered_folds_learn_from_the_past_alone():
     moments = 100 - np.arange(60) // 4
     folds, scheme, _ = outer_folds(Observations(RowLayout(groups=moments, ordered=True), 60), 3, 0, None)

@@ -106,6 +106,12 @@ class Observations:
             drawn = rng.integers(count, size=count)
         return np.repeat(self.rows, np.bincount(drawn, minlength=count)[self.clusters])
 
+    def dealt(self, rng: np.random.Generator, n_folds: int) -> IntArray:
+        """For a survey, each observation's fold. Clusters are dealt out class by class, and stratum by stratum."""
+        labels = (each for each in (self.layout.drawn_within, self.layout.strata) if each is not None)
+        keys = rng.random(self.n_clusters), *(_greatest(each[self.rows], self.clusters) for each in labels)
+        return np.asarray(np.lexsort(keys).argsort()[self.clusters] % n_folds)
+
     def describe_draw(self, subsample: float | None) -> str:
         drawn = f"the {self.noun}s{self.source}{' within strata' * (self.layout.drawn_within is not None)}"
         if subsample is not None:

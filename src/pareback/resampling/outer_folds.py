@@ -54,6 +54,10 @@ def _drawn(observations: Observations, n_folds: int, seed: int) -> tuple[str, An
 
     layout, clusters, grouped = observations.layout, observations.clusters, observations.noun != "row"
     strata = np.zeros_like(clusters) if layout.strata is None else layout.strata[observations.rows]
+    if layout.drawn_within is not None:
+        folds = observations.dealt(np.random.default_rng(seed), n_folds)
+        sides = [(np.flatnonzero(folds != at), np.flatnonzero(folds == at)) for at in range(n_folds)]
+        return "stratified" + ", grouped" * grouped, sides
     stratified = layout.strata is not None and bool(np.bincount(strata).max() >= n_folds)
     kind = ", ".join(["stratified"] * stratified + ["grouped"] * grouped) or "shuffled"
     if layout.ordered:
