@@ -9,14 +9,20 @@ import numpy as np
 from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.data.column import Column, Kind, Occurrences, row_number
-from pareback.data.identifiers import LEAST_GROUPS, has_long_numbers, holds_topics, is_id_name, is_subject_name
+from pareback.data.identifiers import (
+    LEAST_GROUPS,
+    TELLING_ROWS,
+    has_long_numbers,
+    holds_counts,
+    holds_topics,
+    is_id_name,
+    is_subject_name,
+)
 from pareback.data.limits import MANY_LEVELS
 
 UNNAMED, EMPTY, REPEATING_ID = "Unnamed: ", "empty", "repeating ID"
 # What pandas, Arrow and readr call a first column that was saved without a name.
 _INDEX_NAME = r"Unnamed: 0(?:\.\d+)*|__index_level_\d+__|\.\.\.1"
-#: So many rows tell a counter or an ID, whether the table is in memory or streamed.
-TELLING_ROWS = 10_000
 
 
 def suspects(top: FloatArray, names: Sequence[Feature] | None, positions: IntArray) -> BoolArray:
@@ -81,7 +87,7 @@ def _number_reason(column: Column) -> str | None:
     if _count_rows(values[:3, None])[0] and _count_rows(values[:, None])[0]:
         return "row counter"
     values = values[~np.isnan(values)]
-    if not is_id_name(str(column.name)) or (values % 1).any():
+    if not is_id_name(str(column.name)) or (values % 1).any() or holds_counts(column):
         return None
     if has_long_numbers(column):
         return "ID"

@@ -10,6 +10,10 @@ from pareback.data.column import Column, Kind
 
 #: An ID with fewer values names kinds of row, such as regions, and is too coarse to make folds of.
 LEAST_GROUPS = 10
+#: So many rows tell a counter or an ID, whether the table is in memory or streamed.
+TELLING_ROWS = 10_000
+#: A count stays under the first, and the rarer half of its values fill under this share of the rows.
+_MOST_COUNT, _RARE = 100, 0.2
 
 _ENDS_IN_ID = re.compile(r"(?:.*[\W_])?(?:id|Id|ID)|.*[a-z]I[dD]")
 #: These mean a subject by themselves. The others do so only beside the word ID.
@@ -61,9 +65,24 @@ def holds_topics(column: Column) -> bool:
     return str(column.name).lower() == "subject" and not all(re.search(r"\d", level) for level in column.levels)
 
 
+def holds_counts(column: Column) -> bool:
+    """Whether a column with a name such as person or SID holds a count, as of people or of infant deaths.
+
+    A count's values are small, half of them are rare, and neighbours are about as common. An ID's are seldom all three.
+    """
+    if column.kind is not Kind.NUMBER or not is_subject_name(column.name):
+        return False
+    values = column.values[:TELLING_ROWS]
+    distinct, sizes = np.unique(values[~np.isnan(values)], return_counts=True)
+    if np.sort(sizes)[: len(sizes) // 2].sum() >= _RARE * sizes.sum() or distinct[-1] >= _MOST_COUNT:
+        return False
+    # Unrelated neighbours would differ by twice the variance.
+    return bool(np.square(np.diff(logs := np.log(sizes))).sum() < len(logs) * logs.var())
+
+
 def group_codes(column: Column) -> IntArray | None:
     """For a column that is named as an ID: each row's group, if it repeats. A row with no ID is a group of its own."""
-    if holds_topics(column):
+    if holds_topics(column) or holds_counts(column):
         return None
     missing = column.missing
     distinct, codes = np.unique(column.values[~missing], return_inverse=True)

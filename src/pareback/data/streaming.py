@@ -30,7 +30,8 @@ from pareback.core.errors import InputError, Notice
 from pareback.core.files import write_errors
 from pareback.data.arrow import ArrowStore, codes_of, decoded, is_text, whole
 from pareback.data.column import Column, Kind, Occurrences
-from pareback.data.eligibility import EMPTY, TELLING_ROWS, check_column
+from pareback.data.eligibility import EMPTY, check_column
+from pareback.data.identifiers import TELLING_ROWS
 from pareback.data.limits import MAX_LEVELS
 from pareback.data.loading import load_table
 from pareback.data.options import Reading
