@@ -61,7 +61,7 @@ def select(
         choose: Which subset is the answer: "best" (the default), "last" (the default for p-values), "1se",
             "within:0.01", or another of a regression's criteria. The recursive search takes what is left
             once noise and near-copies are gone.
-        patience: Stop once more than this many moves in a row would not help.
+        patience: Stop once more than this many moves in a row would not help. By p-value, those are undone.
         tol: A move helps if it beats the best score so far by this much. Setting it makes `patience` default to 0.
         keep: Features that never leave.
         start: The subset to begin from.

@@ -83,6 +83,11 @@ def choose(run: Run, reason: StopReason) -> Node:
     eligible = [node for node in nodes if plan.eligible(node)]
     if reason is StopReason.FAILED and (not eligible or all(node.move is None for node in nodes)):
         raise _first_cause(run)
+    if run.criterion.alpha and run.options.patience and run.options.choose is None:
+        # Moves that failed their test were made in the hope of one that would pass.
+        helps = run.stopping_rule().helps
+        while len(eligible) > 1 and (move := eligible[-1].move) and not (move.forced or helps(move)):
+            eligible.pop()
     if eligible:
         return plan.choice.pick(eligible)
     if reason.is_natural:
