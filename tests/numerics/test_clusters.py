@@ -25,8 +25,11 @@ def drawn(sizes, varying, width=4, equations=1):
     return codes, X, rng.normal(size=(len(codes), equations)), variances
 
 
-def by_definition(codes, X, noise, variances, contrasts):
-    """The residuals, the adjusted products of each cluster, and the degrees of freedom of `contrasts`."""
+def by_definition(codes, X, noise, variances, contrasts, whole):
+    """The residuals, the adjusted products of each cluster, and the degrees of freedom of `contrasts`.
+
+    If `whole`, the covariance has the mean of the true one, though the sandwich has less.
+    """
     Q, root = np.linalg.qr(X)
     theta, rest = np.ones(len(X)) if variances is None else variances, np.eye(len(X)) - Q @ Q.T
     residuals, products, loads = rest @ noise, {}, []
@@ -37,15 +40,16 @@ def by_definition(codes, X, noise, variances, contrasts):
         products[code] = X[at].T @ A @ residuals[at]
         loads.append(contrasts @ np.linalg.solve(root, Q[at].T) @ A @ rest[at])
     loads = np.array([block_diag(*[each] * noise.shape[1]) for each in loads])
-    loads = np.linalg.solve(np.linalg.cholesky((loads @ loads.mT).sum(axis=0)), loads)
+    mean = contrasts @ np.linalg.inv(X.T @ X) @ contrasts.T if whole else (loads @ loads.mT).sum(axis=0)
+    loads = np.linalg.solve(np.linalg.cholesky(mean), loads)
     count, size = loads.shape[:2]
     P = (loads.reshape(count * size, -1) @ loads.reshape(count * size, -1).T).reshape(count, size, count, size)
     total = np.einsum("isjt,itjs->", P, P) + np.square(np.einsum("isjs->ij", P)).sum()
     return residuals, products, size * (size + 1) / total
 
 
-def assert_as_defined(codes, X, noise, variances, contrasts, df_tolerance=1e-8, tolerance=1e-7):
-    residuals, products, df = by_definition(codes, X, noise, variances, contrasts)
+def assert_as_defined(codes, X, noise, variances, contrasts, df_tolerance=1e-8, tolerance=1e-7, whole=False):
+    residuals, products, df = by_definition(codes, X, noise, variances, contrasts, whole)
     found = Leverages(X.T, residuals, variances, stacks_of(codes))
     assert sorted(codes[found.members]) == list(products)
     plain = np.array([X[codes == code].T @ residuals[codes == code] for code in codes[found.members]])
@@ -73,7 +77,22 @@ def test_equations_share_the_adjustment():
 
 def test_a_direction_that_is_fitted_exactly_is_left_out():
     codes, X, noise, _ = drawn([4, 6, 9, 20, 30, 30], False)
-    assert_as_defined(codes, np.c_[X, codes == 6, codes == 0], noise, None, np.eye(6)[[1, 4]])
+    assert_as_defined(codes, np.c_[X, codes == 6, codes == 0], noise, None, np.eye(6)[[1, 4]], whole=True)
+    assert_as_defined(codes, np.c_[X[:, 2:], codes[:, None] == np.unique(codes)], noise, None, np.eye(8)[[1, 4]], 2e-5)
+
+
+@pytest.mark.parametrize("equations", [1, 2])
+def test_the_noise_that_no_residual_shows_is_that_of_equally_correlated_errors(equations):
+    codes, X, noise, _ = drawn([4, 6, 9, 20] * 5, False, equations=equations)
+    X = np.c_[X, codes == 6, np.arange(len(X)) == np.argmax(codes == 2)]
+    noise += np.random.default_rng(0).normal(size=(40, equations))[codes]
+    residuals, together = noise - X @ np.linalg.lstsq(X, noise)[0], codes == codes[:, None]
+    np.fill_diagonal(together, False)
+    found = Leverages(X.T, residuals, None, stacks_of(codes)).unseen
+    unseen = X[:, 4:] @ np.linalg.pinv(X[:, 4:]) @ X
+    for at, e in enumerate(residuals.T):
+        errors = np.eye(len(X)) * (e @ e) / (len(X) - 6) + together * np.outer(e, e)[together].mean()
+        assert_allclose(found[..., at].T @ found[..., at], unseen.T @ errors @ unseen, atol=1e-9)
 
 
 def test_an_outlier_leaves_one_degree_of_freedom():

@@ -123,7 +123,11 @@ class _ChangeTable:
             return []
         state = evaluator.start(mask := self._chosen.mask)
         sides = (DROP, np.flatnonzero(wanted & mask)), (ADD, np.flatnonzero(wanted & ~mask))
-        return [(units, state.scan(direction, units, EVERY)) for direction, units in sides if len(units)]
+        scans = []
+        for direction, units in sides:
+            with suppress(InputError):  # The search never tested a kept term, which may have no robust test.
+                scans += [(units, state.scan(direction, units, EVERY))] if len(units) else []
+        return scans
 
     def _enter(self, units: IntArray, scan: Scan) -> None:
         """Take in a scan from the answer. Nothing replaces an exact score."""

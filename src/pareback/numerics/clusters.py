@@ -18,6 +18,7 @@ with rows of zeros. A cluster's *leverage* is the largest eigenvalue of Qⱼ′ 
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -68,6 +69,7 @@ class Leverages:
         changes: What the adjustment adds to each cluster's product of columns and residuals, (clusters, columns,
             equations).
         members: A row of each of those clusters.
+        unseen: More such products, for the noise that no residual shows. See `_unseen`.
     """
 
     def __init__(
@@ -79,7 +81,8 @@ class Leverages:
         #: For each stack, Q′Q and Q′AQ; or their factors Q and A′Q, if its clusters have fewer rows than columns.
         self._stacks: list[tuple[FloatArray, FloatArray]] = []
         changes, members, self._greatest = [], [], 0.0
-        for rows, Q, leverage, gram in (part for each in stacks for part in _by_leverage(each, basis[each])):
+        fitted: list[FloatArray] = []
+        for rows, Q, leverage, gram in (part for each in stacks for part in _by_leverage(each, basis[each], fitted)):
             theta = None if variances is None else _relative(variances[rows])[..., None]
             adjusted, change = (_light if leverage <= _LIGHT else _heavy)(Q, gram, theta, leverage, residuals[rows])
             self._stacks.append((Q if is_short(Q) else gram, adjusted))
@@ -87,6 +90,9 @@ class Leverages:
             members.append(rows[:, 0])
             self._greatest = max(self._greatest, leverage)
         self.changes, self.members = self.root.T @ np.concatenate(changes), np.concatenate(members)
+        self.unseen = self.changes[:0]
+        if 0 < len(fitted) < len(self.members):  # With an effect for each cluster, only contrasts within them matter.
+            self.unseen = self.root.T @ _unseen(fitted, residuals, stacks, len(self.root))
 
     def degrees_of_freedom(self, contrasts: FloatArray, equations: int = 1) -> FloatArray:
         """For each test, those of the Wishart distribution that has the total variance of its sandwich.
@@ -98,20 +104,28 @@ class Leverages:
         if tests > 1 and tests * (size * width) ** 2 > _MOST_EXACT**2:  # Each test needs a matrix of that square.
             return np.concatenate([self.degrees_of_freedom(some, equations) for some in np.array_split(contrasts, 2)])
         if size > 1:
-            expected = contrasts @ sum((each.mT @ each if is_short(each) else each).sum(0) for each, _ in self._stacks)
-            variances, axes = np.linalg.eigh(expected @ contrasts.mT)
+            variances, axes = np.linalg.eigh(contrasts @ self._expected @ contrasts.mT)
             contrasts = axes.mT @ contrasts / np.sqrt(variances.clip(np.finfo(float).tiny))[..., None]
         if size == 1 or size * width <= _MOST_EXACT:
-            means, variances = self._moments(contrasts, equations)
-            total = variances.sum(axis=(1, 2)) / np.square(means if size == 1 else 1.0)
+            means = 1.0 if size > 1 else np.vecdot(contrasts[:, 0] @ self._expected, contrasts[:, 0])
+            total = self._moments(contrasts, equations).sum(axis=(1, 2)) / np.square(means)
         else:
             signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, 2, size))
-            total = np.array([self._moments(signs @ each, equations)[1][:, 0, 1].mean() for each in contrasts])
+            total = np.array([self._moments(signs @ each, equations)[:, 0, 1].mean() for each in contrasts])
         count = size * equations
-        return np.asarray(count * (count + 1) / total)
+        # What is `unseen` adds to the mean alone, but it too is estimated from the clusters.
+        most = len(self.members) if len(self.unseen) else np.inf
+        return np.asarray(np.minimum(count * (count + 1) / total, most))
 
-    def _moments(self, contrasts: FloatArray, equations: int) -> tuple[FloatArray, FloatArray]:
-        """For each test, the mean of its sandwich's first entry; and the variance of every entry, (tests, s, t).
+    @cached_property
+    def _expected(self) -> FloatArray:
+        """The mean of the covariance in the basis, if the errors are independent."""
+        if len(self.unseen):
+            return np.eye(len(self.root))
+        return np.asarray(sum((each.mT @ each if is_short(each) else each).sum(axis=0) for each, _ in self._stacks))
+
+    def _moments(self, contrasts: FloatArray, equations: int) -> FloatArray:
+        """For each test, the variance of every entry of its sandwich, (tests, s, t).
 
         With independent normal errors, clusters i and j contribute terms whose covariance P is c Qⱼ′Qⱼ c′ if they are
         one, and otherwise -hᵢ hⱼ′, where hⱼ = c Qⱼ′AⱼQⱼ. The entry (s, t) has the variance Σᵢⱼ Pₛₜ Pₜₛ + Pₛₛ Pₜₜ. Its
@@ -119,7 +133,7 @@ class Leverages:
         """
         count, size, width = contrasts.shape
         flat = contrasts.reshape(-1, width)
-        means, variances = np.zeros(count), np.zeros((count, size, size))
+        variances = np.zeros((count, size, size))
         outer = np.zeros((count, size, width, size, width))
 
         def within(P: FloatArray) -> FloatArray:
@@ -135,7 +149,6 @@ class Leverages:
             shape = (len(plain), count, size, -1)
             factors = (flat @ plain.mT).reshape(shape)
             P = _products(factors, factors if is_short(plain) else contrasts)
-            means += P[:, :, 0, 0].sum(axis=0)
             variances += within(P)
             if self._greatest < _SLIGHT:
                 continue
@@ -146,7 +159,7 @@ class Leverages:
             if len(h) > 1:  # The difference would lose its digits for an extreme cluster, which is why one is alone.
                 variances += across(new, new) - within(_products(h, h))
             outer += new
-        return means, equations * variances
+        return equations * variances
 
 
 def is_short(stack: FloatArray) -> bool:
@@ -174,10 +187,13 @@ def orthonormal(columns: FloatArray) -> tuple[FloatArray, FloatArray]:
     return basis, np.sqrt(squares)[:, None] * axes.T * lengths
 
 
-def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, FloatArray, float, FloatArray]]:
+def _by_leverage(
+    rows: IntArray, Q: FloatArray, fitted: list[FloatArray]
+) -> Iterator[tuple[IntArray, FloatArray, float, FloatArray]]:
     """A stack as light, heavy and extreme ones: each with its rows, Q, leverage and `gram_of`.
 
     A direction that is fitted exactly, as by a cluster's own indicator, has no residual, and is taken out of Q.
+    `fitted` gains an array for each cluster that has any: what they made of Q's column sums, and then the directions.
     """
     gram = gram_of(Q)
     bounds = np.sqrt(np.einsum("gab,gab->g", gram, gram))
@@ -187,9 +203,27 @@ def _by_leverage(rows: IntArray, Q: FloatArray) -> Iterator[tuple[IntArray, Floa
             yield rows[at], Q[at], float(bounds[at].max()), gram[at]
     for at in (slice(each, each + 1) for each in np.flatnonzero(bounds > _EXTREME)):
         left, sizes, right = np.linalg.svd(Q[at][0], full_matrices=False)
-        sizes[1 - sizes**2 < FITTED] = 0.0
+        if (exact := 1 - sizes**2 < FITTED).any():
+            fitted.append(np.vstack([left[:, exact].sum(axis=0) @ right[exact], right[exact]]))
+            sizes[exact] = 0.0
         rest = (left * sizes @ right)[None]
         yield rows[at], rest, float(sizes.max()) ** 2, gram_of(rest)
+
+
+def _unseen(fitted: list[FloatArray], residuals: FloatArray, stacks: list[IntArray], width: int) -> FloatArray:
+    """Stand-ins for the products of Q and the errors in the `fitted` directions, as (any, basis, equations).
+
+    A sandwich gives those directions no variance, so a level that occurs in one cluster would nearly always be
+    significant. They get that of equally correlated errors, with the residuals' variance and covariance.
+    """
+    n, squares = len(residuals) - 1, np.square(residuals).sum(axis=0)
+    pairs = sum(np.square((rows < n).sum(axis=1)).sum() for rows in stacks) - n
+    products = sum(np.square(residuals[rows].sum(axis=1)).sum(axis=0) for rows in stacks) - squares
+    variance = squares / max(n - width, 1)
+    shared = (products / max(pairs, 1)).clip(0.0, variance)
+    parts = ((shared, [each[:1] for each in fitted]), (variance - shared, [each[1:] for each in fitted]))
+    scaled = (np.kron(np.vstack(directions), np.diag(np.sqrt(part))) for part, directions in parts)
+    return np.concatenate(list(scaled)).reshape(-1, width, len(squares))
 
 
 def gram_of(Q: FloatArray) -> FloatArray:

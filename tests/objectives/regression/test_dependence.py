@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import pareback as pb
 from pareback.cli.main import main
-from pareback.data.eligibility import TELLING_ROWS
+from pareback.data.identifiers import TELLING_ROWS
 from pareback.engine.observations import Observations
 
 TERMS = ["a", "b", "noise", "group", "side"]
@@ -31,6 +31,15 @@ def errors(result):
 
 def path(result):
     return [(step.feature, step.score, step.pvalue) for step in result.steps]
+
+
+@pytest.mark.parametrize("method", ["backward", "forward"])
+@pytest.mark.parametrize("options", [{"criterion": "pvalue"}, {"groups": "clinic"}])
+def test_patience_does_not_end_on_moves_that_failed_their_test(study, method, options):
+    objective = pb.Regression(study, "y", TERMS, **options)
+    at_once, patient = pb.select(objective, method), pb.select(objective, method, patience=1)
+    assert (patient.selected, len(patient.steps)) == (at_once.selected, len(at_once.steps) + 1)
+    assert pb.select(objective, method, patience=1, choose="last").chosen_step == len(patient.steps)
 
 
 class TestRepeatingId:
@@ -93,11 +102,39 @@ class TestRepeatingId:
             ("patients", np.arange(300) % 40),
             ("lipid", np.arange(300) % 40),
             ("person", np.arange(300) % 40 / 7),
+            ("person", np.random.default_rng(0).poisson(5, 300)),
+            ("SID", np.random.default_rng(0).geometric(0.2, 300) - 1),  # Sudden infant deaths.
         ],
     )
     def test_a_feature_is_not_taken_for_one(self, frame, name, values):
         problem = pb.Regression(frame[["y", "a"]].assign(**{name: values}), "y").prepare()
         assert (problem.features, problem.design.groups) == (("a", name), None)
+
+    def test_subjects_of_very_uneven_sizes_are_no_count(self, frame):
+        rng = np.random.default_rng(0)
+        codes = rng.choice(40, 300, p=rng.dirichlet(np.full(40, 0.5)))
+        problem = pb.Regression(frame[["y", "a"]].assign(person=codes), "y").prepare()
+        assert (problem.features, problem.design.n_groups) == (("a",), len(set(codes)))
+
+    @pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
+    @pytest.mark.parametrize("rows", [1, 6], ids=["one row", "one patient"])
+    def test_a_level_that_only_one_group_has_is_not_selected_for_that(self, rows):
+        def selects_noise(seed):
+            rng, pid = np.random.default_rng(seed), np.arange(300) // 6
+            kind = np.where(np.arange(300) < rows, "rare", np.resize(["u", "v"], 50)[pid])
+            y = rng.normal(size=50)[pid] + rng.normal(size=300)
+            return bool(pb.select(pb.Regression({"pid": pid, "kind": kind, "y": y}, "y")).selected)
+
+        assert sum(map(selects_noise, range(100))) <= 10  # Plain CR2 selects it in four tables of five.
+
+    @pytest.mark.filterwarnings("ignore::pareback.SelectionWarning")
+    def test_a_kept_term_that_has_no_robust_test_is_ranked_and_saved(self, frame, tmp_path):
+        table = frame[["y", "a"]].assign(pid=np.arange(300) // 25)
+        result = pb.select(pb.Regression(table, formula="y ~ a + C(pid)", groups="pid"), keep="C(pid)")
+        result.save(tmp_path / "result.json")
+        ranking = pb.load(tmp_path / "result.json").ranking()
+        assert np.isnan(ranking.pvalue["C(pid)"])
+        assert ranking.pvalue["a"] == pytest.approx(result.model.summary().pvalue["a"])
 
     @pytest.mark.parametrize(
         "options", [{"categorical": "pid"}, {"features": ["a", "pid"]}, {"formula": "y ~ a + pid", "target": None}]

@@ -12,7 +12,7 @@ from pareback.objectives.regression.design import Design
 _EVENTS_EACH = 10
 #: With fewer units than these, in all or in one level of a factor, a survey's errors are clearly too small.
 _FEW_UNITS = 30, 5
-#: The same for CR2. It cannot see the noise that a level's only group shares.
+#: The same for CR2. It must guess the noise that a level's only group shares.
 _FEW_GROUPS = 6, 2
 DESIGN_BASED_AIC = Notice("AIC is Lumley and Scott's design-based one.")
 RANKS_BY_LIKELIHOOD = Notice("The search still ranks its moves as if the rows were independent, so it may keep noise.")
@@ -77,8 +77,8 @@ def error_notices(
             text = f"With only {counted(design.n_groups, noun)}, robust errors are unsure, and noise may be selected."
             yield Notice(text, serious=True)
         elif rare := [name for name, codes in factors.items() if _fewest_groups(design, codes) < few_in_level]:
-            text = f"A level of {listing(rare)} occurs in under {few_in_level} {noun}s, so its robust error is too"
-            yield Notice(f"{text} small, and the term may be selected by chance. Merge rare levels.", serious=True)
+            text = f"A level of {listing(rare)} occurs in under {few_in_level} {noun}s, so its robust error may be"
+            yield Notice(f"{text} too small, and the term selected by chance. Merge rare levels.", serious=True)
     elif design.is_robust:
         yield Notice(
             "The weights are fractional, so errors are robust, as in R. Unless every test is Wald's, the search "

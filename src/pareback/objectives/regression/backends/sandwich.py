@@ -55,17 +55,20 @@ class Sandwich:
         design = self._design
         with threads_for(scores.effects.size * len(scores.rows)):
             if design.groups is None or design.is_survey or not scores.effects.size:
-                covariance = _linearised(scores, *self.terms)
+                covariance = seen = _linearised(scores, *self.terms)
                 freedom: Freedom = FixedFreedom(design_df(design, fit) if design.is_survey else np.inf)
             else:
-                covariance, freedom = self._cr2(design.groups[scores.rows], scores)
-        rank = _effective_rank(fit, design, covariance) if design.is_design_based else None
+                seen, covariance, freedom = self._cr2(design.groups[scores.rows], scores)
+        rank = _effective_rank(fit, design, seen) if design.is_design_based else None
         return replace(
             fit, covariance=covariance, naive_covariance=fit.covariance, effective_rank=rank, freedom=freedom
         )
 
-    def _cr2(self, groups: IntArray, scores: Scores) -> tuple[FloatArray, Freedom]:
-        """Near its estimate, every fit is a weighted least-squares one, and that gives the groups' leverages."""
+    def _cr2(self, groups: IntArray, scores: Scores) -> tuple[FloatArray, FloatArray, Freedom]:
+        """The sandwich, the covariance with the noise that it cannot see, and how well that is known.
+
+        Near its estimate, every fit is a weighted least-squares one, and that gives the groups' leverages.
+        """
         design, working = self._design, scores.working()
         self._stacks = self._stacks or stacks_of(groups)
         weights, variances = working.weights.clip(_LEAST_WEIGHT), None
@@ -75,12 +78,15 @@ class Sandwich:
         roots, equations = np.sqrt(weights), len(working.slopes)
         leverages = Leverages(working.columns * roots, (working.slopes / roots).T, variances, self._stacks)
         effects, count = scores.effects, scores.effects.shape[1]
-        changes = leverages.changes.reshape(len(leverages.members), -1)[:, :count].T
+        changes, unseen = (
+            each.reshape(-1, equations * each.shape[1])[:, :count].T for each in (leverages.changes, leverages.unseen)
+        )
         influences = effects @ (_totals(scores.scores, groups)[:, groups[leverages.members]] + changes)
         # An estimate's contrast is how it depends on the residuals of its own equation.
         own = effects.reshape(equations, len(effects) // equations, -1, equations).diagonal(axis1=0, axis2=3)
         contrasts = own.transpose(2, 0, 1).reshape(len(effects), -1) @ leverages.root.T[: count // equations]
-        return influences @ influences.T, ClusterFreedom(leverages, np.nan_to_num(contrasts), equations)
+        seen, unseen = influences @ influences.T, effects @ unseen
+        return seen, seen + unseen @ unseen.T, ClusterFreedom(leverages, np.nan_to_num(contrasts), equations)
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,7 @@ def wald_tests(design: Design, fit: Fit, columns: IntArray, terms: Mapping[Featu
             raise InputError(
                 f"There are too few {noun}s to test {names[places[singular.argmax()]]!r}, or the fit is exact: with "
                 f"{counted(size, 'coefficient')} and {counted(design.n_groups, noun)}, its robust variance is "
-                "singular. Merge rare levels, or `exclude` the term."
+                "singular. Merge rare levels, or `keep` or `exclude` the term."
             )
         root = axes.mT @ root / np.sqrt(design_effects)[..., None]
         increases = (root @ between * root).sum(axis=(1, 2)) / size
