@@ -162,6 +162,35 @@ def test_overdispersion_within_groups_is_that_of_a_model_with_their_effects():
     assert error_of(frame, family="poisson", random="g") == pytest.approx(fixed, rel=0.01)
 
 
+def test_a_longer_tail_than_the_negative_binomial_has_gets_its_true_error():
+    rng = np.random.default_rng(0)
+    x, tail = rng.normal(size=20_000), rng.choice([1.0, 12.0], 20_000, p=[0.95, 0.05])
+    frame = pd.DataFrame({"x": x, "y": rng.poisson(5 * tail)})
+    expected = frame.y.std() / frame.y.mean() / np.sqrt(20_000)
+    assert error_of(frame, family="negative-binomial") == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize("rare", ["a", "z"], ids=["reference", "other"])
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_survey_level_of_few_rows_has_the_noise_of_those_rows(rare, count):
+    frame = table(n=2000).assign(g=np.where(np.arange(2000) < count, rare, "m"), w=50.0)
+    result = select(frame, keep=["g", "x0"], features=["g", "x0"], sampling_weights="w")
+    found, plain = result.inference(), result.model.summary()
+    residuals = frame.y - result.predict(frame)
+    # One row has the others' noise, and several have their own t interval.
+    margin = 1.96 * residuals.std() if count == 1 else stats.t(count - 1).isf(0.025) * stats.sem(residuals[:count])
+    assert (found.high - found.estimate)[found.term == "g"].item() == pytest.approx(margin, rel=0.03)
+    assert found.high["x0"] == pytest.approx(plain.high["x0"])
+    assert "A level of g occurs in under 20 units" in found.attrs["explanation"]
+
+
+def test_a_survey_factor_with_a_rare_level_is_tested_as_under_groups():
+    frame = table().assign(g=np.where(np.arange(200) < 3, "z", np.resize(["u", "v"], 200)), unit=np.arange(200), w=50.0)
+    found = select(frame, keep=["g"], features=["g"], sampling_weights="w").inference()
+    expected = select(frame, keep=["g"], features=["g"], groups="unit").model.tests()
+    assert found.term_pvalue["g[z]"] == pytest.approx(expected.pvalue["g"])
+
+
 def test_a_sandwich_is_not_scaled_for_overdispersion_again():
     frame = counts(0, 400, lambda mean: 4 * mean)[0].assign(pid=np.arange(400) // 4)
     result = select(frame, keep=["x"], family="poisson", criterion="pvalue", test="f")

@@ -13,6 +13,7 @@ import numpy as np
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.core.errors import listing
+from pareback.inference.rare_levels import FEW_UNITS
 from pareback.inference.replay import Replay
 from pareback.inference.slopes import Slopes, containing, stand_ins
 from pareback.inference.truncated import EVERYWHERE, Figures, find_set, length_pvalue, student_figures
@@ -81,8 +82,8 @@ class Conditional:
         slopes, rivals, widening = [], len(self._full.values), 1.0 if self._space.kept[unit] else self._widening
         is_idle = np.zeros(len(own), dtype=bool)
         if len(own) > 1:
-            statistic, count, df = model.test(own)
-            if length := (statistic * count * model.discount(own)) ** 0.5 / widening:
+            statistic, count, df = model.valid_test(own)
+            if length := (statistic * count) ** 0.5 / widening:
                 step = model.values[own] / length
                 within = where_selected(np.arange(len(own)), length, step, null=count**0.5, least=0.0)
                 pvalue = length_pvalue(length, count, df, within, rivals)
@@ -99,6 +100,8 @@ class Conditional:
             estimate, low, high, own_pvalue = student_figures(value / error, df, within, rivals)
             slopes.append(Figures(estimate * error, low * error, high * error, own_pvalue))
         pvalue = pvalue if len(own) > 1 else own_pvalue
+        if term in model.rare:
+            notes.append(f"A level of {name} occurs in under {FEW_UNITS} units, so its errors are at least CR2's.")
         if twins:
             names = listing(self._problem.features[twin] for twin in twins)
             notes.append(f"The rows cannot tell {name} from {names}, so its effect includes theirs.")

@@ -1,4 +1,4 @@
-"""What overdispersion adds to the covariance of a Poisson or grouped binomial model's estimates.
+"""What overdispersion adds to the covariance of the estimates in a model of counts or proportions.
 
 One factor for all rows is too small wherever large counts are the more overdispersed, as they usually are, since those
 rows decide the slopes. So an observation with the information w gets 1 + a + b w times its model's variance. That holds
@@ -22,8 +22,9 @@ _ROWS_AT_ONCE = 2048
 
 
 def extra_covariance(final: FinalFit) -> FloatArray:
-    """It has the entries of the fit's own covariance."""
-    design, bread = cast(Design, final.design), np.nan_to_num(final.fit.naive)
+    """It has an entry for each of the fit's coefficients."""
+    design, size = cast(Design, final.design), final.fit.coefficients.size
+    bread = np.nan_to_num(final.fit.naive[:size, :size])
     squares, information = final.pearson_rows()
     X, leverages = final.net_columns(information)
     for start in range(0, len(leverages), _ROWS_AT_ONCE):

@@ -12,12 +12,15 @@ import numpy as np
 from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.inference.overdispersion import extra_covariance
+from pareback.inference.rare_levels import as_clustered, at_least, rare_factors
 from pareback.objectives.regression.arrays import columns_of
+from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.backends.gaussian import GaussianBackend
 from pareback.objectives.regression.backends.wald import wald_tests, whitening
 from pareback.objectives.regression.base import RegressionBase
 from pareback.objectives.regression.criteria import chi2_log_p
 from pareback.objectives.regression.design import Design
+from pareback.objectives.regression.fits import Fit
 from pareback.objectives.regression.formula.terms import Term
 from pareback.objectives.regression.problem import RegressionProblem
 
@@ -63,8 +66,12 @@ class Slopes:
                 self.is_quasi, self.covariance = True, self._fitted + extra_covariance(self.final)[block]
             elif self.final.by_f:
                 self.is_quasi, self.covariance = True, self._fitted * self.final.pearson
-        self.errors = np.sqrt(self.covariance.diagonal())
         self.df = fit.degrees_of_freedom(family.dispersed or self.is_quasi)[entries]
+        #: The positions of the factors whose errors are raised for a rare level.
+        self.rare = rare_factors(problem, np.unique(self.owner)) if fit.converged and not fit.separated else []
+        if self.rare:
+            self._allow_for_rare_levels(entries)
+        self.errors = np.sqrt(self.covariance.diagonal())
 
     @property
     def is_exact(self) -> bool:
@@ -109,21 +116,41 @@ class Slopes:
         return self.wald(own, self.covariance) / (self.wald(own, self._fitted) or 1.0) if self.is_quasi else 1.0
 
     def test(self, own: IntArray) -> JointTest:
-        """Wald's test of the slopes `own`, before any `discount`. They are all those of some columns.
-
-        An untestable term gets 0.
-        """
+        """The search's own Wald test of the slopes `own`, which are all those of some columns."""
         design = self._problem.rows()
         if design is None or not self.is_adjusted:
             return JointTest(self.wald(own, self._fitted) / len(own), len(own), float(self.df[own].min()))
+        return self._adjusted_test(design, self.fit, own)
+
+    def valid_test(self, own: IntArray) -> JointTest:
+        """That of one term's slopes, with overdispersion and rare levels allowed for."""
+        if self.owner[own[0]] in self.rare:
+            return self._adjusted_test(*self._clustered, own)
+        return (test := self.test(own))._replace(statistic=test.statistic * self.discount(own))
+
+    def _adjusted_test(self, design: Design, fit: Fit, own: IntArray) -> JointTest:
+        """An untestable term gets 0."""
         with suppress(InputError):  # There may be fewer groups than slopes.
-            found = wald_tests(design, self.fit, self._columns, self._term(own))
+            found = wald_tests(design, fit, self._columns, self._term(own))
             return JointTest(float(found.f[0]), max(int(found.df[0]), 1), float(found.denominator_df[0]) or 1.0)
         return JointTest(0.0, len(own), 1.0)
 
+    @cached_property
+    def _clustered(self) -> tuple[Design, Fit]:
+        design = as_clustered(cast(Design, self._problem.rows()))
+        return design, backend_of(design).fit(self._columns)
+
+    def _allow_for_rare_levels(self, entries: IntArray) -> None:
+        clustered = self._clustered[1]
+        self.covariance, df = self._fitted.copy(), clustered.degrees_of_freedom(True)[entries]
+        for own in (self.owner == position for position in self.rare):
+            least = clustered.covariance[np.ix_(entries[own], entries[own])]
+            self.covariance[np.ix_(own, own)] = at_least(self._fitted[np.ix_(own, own)], least)
+            self.df[own] = np.fmin(self.df, df)[own]
+
     def _is_overdispersed(self) -> bool:
         """Whether Pearson's dispersion should be 1, and is clearly more."""
-        if not self.final.overdispersion():
+        if not (design := self.final.design) or not design.family.may_be_overdispersed(design):
             return False
         return bool(chi2_log_p(self.final.pearson * self.fit.residual_df, self.fit.residual_df) < math.log(0.01))
 

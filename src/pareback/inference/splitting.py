@@ -86,15 +86,16 @@ def _split(selection: Selection, index: int, answer: IntArray) -> RepeatRecord:
 
 
 def _term_pvalues(model: Slopes) -> dict[int, float]:
-    """By position, for the terms that have a test. It is the model's own, with any overdispersion allowed for."""
+    """By position, for the terms that have a test. It is the model's own, unless that claims too much."""
     found = {}
     for term, test in zip(model.positions.tolist(), model.final.term_tests(), strict=True):
         if math.isnan(test.pvalue):
             continue
-        found[term] = test.pvalue
-        if model.is_quasi:
+        found[term], own, final = test.pvalue, np.flatnonzero(model.owner == term), model.final
+        if term in model.rare:
+            found[term] = math.exp(f_log_p(*model.valid_test(own)))
+        elif model.is_quasi:
             # The likelihood ratio, unlike Wald's statistic, holds where a level separates.
-            own, final = np.flatnonzero(model.owner == term), model.final
             f = test.statistic * (final.pearson if final.by_f else 1 if " F" in final.test_name else 1 / test.df)
             found[term] = math.exp(f_log_p(f * model.discount(own), test.df, min(model.df[own].min(), MOST_DF)))
     return found

@@ -76,7 +76,7 @@ def error_notices(
         if design.n_groups < few:
             text = f"With only {counted(design.n_groups, noun)}, robust errors are unsure, and noise may be selected."
             yield Notice(text, serious=True)
-        elif rare := [name for name, codes in factors.items() if _fewest_groups(design, codes) < few_in_level]:
+        elif rare := [name for name, codes in factors.items() if fewest_groups(design, codes) < few_in_level]:
             text = f"A level of {listing(rare)} occurs in under {few_in_level} {noun}s, so its robust error may be"
             yield Notice(f"{text} too small, and the term selected by chance. Merge rare levels.", serious=True)
     elif design.is_robust:
@@ -86,7 +86,7 @@ def error_notices(
         )
 
 
-def _fewest_groups(design: Design, codes: IntArray) -> float:
+def fewest_groups(design: Design, codes: IntArray) -> float:
     """The least number of groups, or of rows if there are none, that any level occurs in."""
     codes = codes - codes.min()
     if design.groups is None:

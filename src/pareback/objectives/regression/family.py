@@ -198,6 +198,10 @@ class Family(ABC):
         """For a model of survival: tests that the hazards are proportional. `fit` is on all the design's columns."""
         return ()
 
+    def may_be_overdispersed(self, design: DesignArrays) -> bool:
+        """Whether the target can vary more than `variance` says."""
+        return self.overdispersion(design) is not None
+
     def variance(self, mean: FloatArray) -> FloatArray:
         """That of one observation, in a family whose dispersion is 1 unless an F test estimates it."""
         raise NotImplementedError

@@ -94,7 +94,7 @@ class FinalFit:
 
     @cached_property
     def pearson(self) -> float:
-        """For Poisson and binomial: Pearson's chi-squared over the residual degrees of freedom."""
+        """For counts and proportions: Pearson's chi-squared over the residual degrees of freedom."""
         if (design := self.design) is None or self.fit.residual_df <= 0:
             return math.nan
         return float(self.pearson_rows()[0].sum()) / design.imputations / self.fit.residual_df
@@ -102,8 +102,9 @@ class FinalFit:
     def pearson_rows(self) -> tuple[FloatArray, FloatArray]:
         """Each row's part of Pearson's chi-squared, and its information on its linear predictor."""
         design, eta = cast(Design, self.design), self._eta()
-        precision = design.every_weight / design.family.variance(mean := design.family.mean(eta)).clip(1e-300)
-        return precision * (design.y - mean) ** 2, precision * design.family.link.slope(eta[:, 0]) ** 2
+        family = design.family.fitted(self.fit, design)[0]
+        precision = design.every_weight / family.variance(mean := family.mean(eta)).clip(1e-300)
+        return precision * (design.y - mean) ** 2, precision * family.link.slope(eta[:, 0]) ** 2
 
     def net_columns(self, information: FloatArray) -> tuple[Any, FloatArray]:
         """The intercept and columns, less what any random effects take up; and the variance of each row's effects."""

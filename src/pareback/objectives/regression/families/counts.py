@@ -81,6 +81,13 @@ class NegativeBinomialFamily(PoissonFamily):
     def overdispersion(self, design: DesignArrays) -> None:
         return None
 
+    def may_be_overdispersed(self, design: DesignArrays) -> bool:
+        """θ is estimated from the whole distribution's shape, and a longer tail has more variance than it implies."""
+        return True
+
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return np.asarray(mean + mean**2 / theta_of(self.parameters))
+
     @np.errstate(all="ignore")
     def mean_deviance(self, design: DesignArrays, eta: FloatArray) -> float:
         """It has its own formula, since the likelihood is infinite near the Poisson limit on overdispersed rows."""
