@@ -13,6 +13,7 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC, SVR
 
 import pareback as pb
 from pareback.core.units import Units
@@ -136,6 +137,33 @@ def test_the_luck_of_a_few_weak_features_does_not_pass_for_the_worth_of_all():
         pruned, whole = (np.square(each.predict(X[800:]) - y[800:]).mean() for each in models)
         ratios.append(pruned / whole)
     assert np.mean(ratios) < 1.05
+
+
+def test_weak_features_that_the_test_rows_vouch_for_together_stay():
+    ratios = []
+    for rng in map(np.random.default_rng, range(3)):  # Accuracy is too coarse to show what a few of them lose.
+        factors = rng.normal(size=(2500, 2))
+        X = factors.repeat(15, axis=1) + 1.5 * rng.normal(size=(2500, 30))
+        X, y = np.hstack([X, rng.normal(size=(2500, 15))]), 2 * factors.sum(axis=1) + rng.logistic(size=2500) > 0
+        models = select(pb.CrossValidated(SVC(), X[:500], y[:500])), SVC().fit(X[:500], y[:500])
+        pruned, whole = (np.mean(each.predict(X[500:]) != y[500:]) for each in models)
+        ratios.append(pruned / whole)
+    assert np.mean(ratios) < 1.05
+
+
+def test_a_model_that_ranks_the_rows_well_is_not_called_noise():
+    rng = np.random.default_rng(12)
+    X = rng.normal(size=(300, 40))
+    y = 0.4 * X[:, :25].sum(axis=1) + rng.logistic(size=300) > 0
+    result = select(pb.CrossValidated(LGBMClassifier(**LIGHT), X, y))
+    assert result.selected
+    assert not result.notices
+
+
+def test_noise_does_not_come_back_to_match_a_start_that_knows_nothing():
+    rng = np.random.default_rng(108)  # One column passes by luck, and a few score worse than all.
+    X, y = np.exp(1.5 * rng.normal(size=(400, 30))), np.exp(rng.normal(size=400))
+    assert len(select(pb.CrossValidated(make_pipeline(StandardScaler(), SVR()), X, y)).selected) == 1
 
 
 def test_constant_columns_leave_though_all_the_weak_features_stay():

@@ -262,6 +262,14 @@ class EstimatingEvaluator(Evaluator):
         """How far the loss of a subset's `count` strongest units is too low, for their being picked on these rows."""
 
     @abstractmethod
+    def rest_matters(self, mask: BoolArray, count: int) -> bool:
+        """Whether a subset's units beyond the `count` strongest, taken together, clearly help on the test rows."""
+
+    @abstractmethod
+    def has_signal(self, mask: BoolArray) -> bool:
+        """Whether a subset's model clearly knows more of the target than the constant model does."""
+
+    @abstractmethod
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:
         """The standard error of the difference between two subsets' losses, which share their test rows."""
 

@@ -163,11 +163,8 @@ class _Elimination:
         while units:
             reasons = (text for text, mask in zip(_REASONS, (noise, copies), strict=True) if mask[units].any())
             onward = self._without(node, record, units, ", or ".join(reasons))
-            n_strongest = onward.node.size + int(copies[units].sum())
-            flattery = self._evaluator.flattery(start.mask, n_strongest) if (noise & used)[units].any() else 0
-            # That is a rough figure, and what comes back brings noise with it, so only a clear loss counts with it.
-            is_clearly_worse = self._excess(onward.node, start) + flattery > 0
-            if not is_clearly_worse and (not used[units].any() or self._excess(onward.node, start, errors) <= 0):
+            n_strongest = onward.node.size + int(copies[units].sum()) if (noise & used)[units].any() else None
+            if not self._loses(onward.node, errors if used[units].any() else _CLEAR, n_strongest):
                 break
             # Near-copies come back first, and bring no noise with them. What the model never used comes back last.
             next_kind = int(copies[units].sum() or used[units].sum()) or len(units)
@@ -176,6 +173,21 @@ class _Elimination:
         if most >= len(order) and (noise & ~self._needed)[free].all():
             run.context.notify(_ONLY_NOISE.format(" beyond those kept" if run.space.kept.any() else ""))
         return onward if units else None
+
+    def _loses(self, node: Node, errors: float, n_strongest: int | None) -> bool:
+        """Whether `node` gives up some of what the start knows, by over that many standard errors.
+
+        If its units were picked for being the `n_strongest`, their score flatters them. That is a rough figure, and
+        what comes back brings noise with it, so only a clear loss counts with it. But where the test rows show that the
+        rest matter, it is for the strongest to prove that they do better alone.
+        """
+        evaluator, start = self._evaluator, self._run.trace.nodes[0]
+        excess = self._excess(node, start, errors)
+        if n_strongest is not None:
+            errors = -_CLEAR / 2 if evaluator.rest_matters(start.mask, n_strongest) else _CLEAR
+            excess = max(excess, self._excess(node, start, errors) + evaluator.flattery(start.mask, n_strongest))
+        # A start that knows nothing was lucky, and to match its luck could take every column.
+        return excess == math.inf or (excess > 0 and evaluator.has_signal(start.mask))
 
     def _in_order(self, node: Node, legal: IntArray, shares: FloatArray) -> IntArray:
         """The legal drops, least important first. Over `max_cost` that is for the money, led by the unaffordable."""

@@ -63,6 +63,15 @@ def test_a_coin_flip_keeps_next_to_nothing():
     assert sum(len(selected(LogisticRegression(), X, y, scoring="roc_auc")) for X, y in tables) <= 4
 
 
+def test_near_copies_of_noise_do_not_vouch_for_each_other():
+    for rng in map(np.random.default_rng, (0, 1, 4)):  # Their coefficients are large, and cancel.
+        noise = rng.normal(size=(400, 10)).repeat(3, axis=1) + 0.1 * rng.normal(size=(400, 30))
+        y = rng.normal(size=400)
+        assert selected(Ridge(), noise, y) == set()
+        X = rng.normal(size=(400, 2))
+        assert selected(Ridge(), np.hstack([X, noise]), y + 0.5 * X.sum(axis=1)) == {0, 1}
+
+
 @pytest.mark.parametrize("kind", ["groups", "time"])
 def test_noise_with_few_independent_values_leaves_and_a_weaker_signal_stays(kind):
     rng, groups, extra = np.random.default_rng(0), np.arange(800) // 20, 0

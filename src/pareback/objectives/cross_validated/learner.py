@@ -210,6 +210,17 @@ class Learner:
     def held_out(self, positions: IntArray, train: IntArray, test: IntArray) -> float:
         return self.score(self.fit(positions, train), self.table(positions, test), test)
 
+    def targets(self, rows: IntArray) -> FloatArray:
+        """The target as (outputs, rows), or zeros if it is neither numbers nor classes.
+
+        For classes, that is whether a row is of each. Of two, only the second has an output.
+        """
+        if self.classes is not None:
+            return np.eye(len(self.classes))[int(len(self.classes) == 2) :, self.rows.labels[1][rows]]
+        with suppress(TypeError, ValueError):
+            return np.asarray(self.rows.y, float)[rows].reshape(len(rows), -1).T
+        return np.zeros((1, len(rows)))
+
     def _target(self, rows: IntArray) -> tuple[Any, ...]:
         return () if self.rows.y is None else (take_rows(self.rows.y, rows),)
 

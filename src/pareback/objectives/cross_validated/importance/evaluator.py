@@ -37,6 +37,10 @@ from pareback.results.steps import describe_failure
 
 #: Columns are compared with each other for at most this many units.
 _MOST_COMPARED = 300
+#: A lead over the constant model of this many standard errors is no chance. They run small, since folds share rows.
+_SIGNAL = 3.5
+#: Weak units matter together if their rises add up to this many standard errors, and to this share of all the rises.
+_TOGETHER, _TOGETHER_SHARE = 2.5, 0.1
 
 
 class _Shadows(NamedTuple):
@@ -95,7 +99,8 @@ class PermutationEvaluator(EstimatingEvaluator):
             return judge(importance, *self._measured, mask, free, again=True)
         likeness = self._likeness(shifts, free, costs, by_order=findings[0].source == TREES)
         leaders = likeness.leaders(mask)
-        if (noise := self._noise(mask, draws(importance.doubtful(leaders, free), leaders, shifts), leaders)) is None:
+        shuffled = draws(importance.doubtful(likeness, mask, free), leaders, shifts)
+        if (noise := self._noise(mask, shuffled, leaders)) is None:
             return None
         self._measured = noise, likeness
         return judge(importance, noise, likeness, mask, free, again=False)
@@ -110,11 +115,41 @@ class PermutationEvaluator(EstimatingEvaluator):
         gaps = rises[by_all[:count]] - np.take_along_axis(rises, by_own[:count], axis=0)
         return max(float(gaps.sum(axis=0).mean()), 0.0)
 
+    def rest_matters(self, mask: BoolArray, count: int) -> bool:
+        """Each fold names the weak units by its own shifts, so its test rows can judge them."""
+        assert self._measured is not None
+        findings = self._of(mask)
+        _, shifts, sums, squares = np.nan_to_num([each.effects or [] for each in findings], posinf=0, neginf=0).T
+        is_weak = (-shifts).argsort(axis=0, kind="stable").argsort(axis=0) >= count
+        total = self._measured[1].testable(mask)[mask] @ (sums * is_weak).sum(axis=1)
+        # A fold that is one block shows no spread, so its sum stands for it.
+        means = sums**2 / [each.n_blocks if each.n_blocks > 1 else np.inf for each in findings]
+        error = math.sqrt(self._repeats * (squares - means).clip(0)[is_weak].sum())
+        return bool(total > max(_TOGETHER * error, _TOGETHER_SHARE * sums.sum()))
+
+    def has_signal(self, mask: BoolArray) -> bool:
+        lead, error = self._mean_and_error(np.concatenate([each.agreements for each in self._of(mask)]))
+        if lead > _SIGNAL * error or not self.scores_empty:
+            return True
+        empty = np.zeros_like(mask)
+        if not math.isfinite(self.start(empty).loss):
+            return True
+        lead, error = self._mean_and_error(self._gaps(empty, mask))
+        return lead > _SIGNAL * error
+
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:
-        """The standard error of the difference of two subsets' losses, from the differences of their pseudo-values."""
+        return self._mean_and_error(self._gaps(first, second))[1]
+
+    def _gaps(self, first: BoolArray, second: BoolArray) -> FloatArray:
+        """The differences between two subsets' pseudo-values, where both have one."""
         ours, theirs = (np.concatenate([each.pseudo_values for each in self._of(mask)]) for mask in (first, second))
-        gaps = (ours - theirs)[np.isfinite(ours) & np.isfinite(theirs)]
-        return float(gaps.std(ddof=1) * math.sqrt(self._repeats / len(gaps))) if len(gaps) > 1 else 0.0
+        return np.asarray((ours - theirs)[np.isfinite(ours) & np.isfinite(theirs)])
+
+    def _mean_and_error(self, values: FloatArray) -> tuple[float, float]:
+        """The mean of a value for each block of test rows, and its standard error."""
+        if len(values) < 2:
+            return float(values.sum()), 0.0
+        return float(values.mean()), float(values.std(ddof=1) * math.sqrt(self._repeats / len(values)))
 
     def study(self, masks: Sequence[BoolArray], thorough: bool) -> None:
         """Fit every fold of these subsets, all at once, unless that is done or has failed."""
@@ -149,7 +184,7 @@ class PermutationEvaluator(EstimatingEvaluator):
         units = units[(-shifts[units]).argsort(kind="stable")[:_MOST_COMPARED]]
         units = units[np.lexsort((np.zeros(len(units)) if costs is None else costs[units], free[units]))]
         X = self._learner.table(np.unique(of_feature, return_index=True)[1][units], rows := sample(codes))
-        return Likeness.of(units, X, len(np.unique(codes[rows])), by_order)
+        return Likeness.of(units, X, self._learner.targets(rows), len(np.unique(codes[rows])), by_order)
 
     def _noise(self, mask: BoolArray, shuffled: list[BoolArray], leaders: IntArray) -> Noise | None:
         """Fit a table with shadows for each mask of `shuffled`. Each takes a fold, or a share of many small ones."""

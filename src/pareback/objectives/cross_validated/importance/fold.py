@@ -5,7 +5,7 @@ move. The others tell how sure a rise is: they sum, over blocks of test rows, th
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
+from scipy.stats import rankdata
 
 from pareback.core.arrays import FloatArray, IntArray
 from pareback.numerics.metrics.named import RegressionMetric
@@ -56,6 +57,8 @@ class FoldFindings(NamedTuple):
     failure: str | None = None
     #: How many blocks the effects sum over. Up to release 0.2.0, a journal's had no such sums.
     n_blocks: int = 0
+    #: One for each block of test rows, if the responses aim at a target: see `_Responses.agreements`.
+    agreements: Sequence[float] = ()
 
 
 def study_fold(learner: Learner, folds: Folds, request: FoldRequest) -> FoldFindings:
@@ -64,7 +67,8 @@ def study_fold(learner: Learner, folds: Folds, request: FoldRequest) -> FoldFind
     with learner.running():
         # Working from the model's responses is only a shortcut. Whatever goes wrong in it, the scorer is asked.
         with suppress(Exception):
-            return _Responses(fit).findings()
+            responses = _Responses(fit)
+            return responses.findings()._replace(agreements=responses.agreements())
         return fit.findings()
 
 
@@ -196,15 +200,29 @@ class _Responses:
                 return self._effects_by_predicting(), _BY_PREDICTING
         return np.zeros((0, 4)), _BY_PREDICTING
 
+    def agreements(self) -> list[float]:
+        """Each block's part of the covariance between the ranks of the responses and those of the target.
+
+        It sees a signal that accuracy is too coarse for, or that overconfidence or an outlier hides from a loss. There
+        are none for time series, which drift together by chance, or where an offset would take the credit.
+        """
+        fit = self._fit
+        if self._truth is None or fit.folds.ordered or fit.learner.offset_key is not None:
+            return []
+        ours, theirs = (rankdata(each, axis=1) - (len(fit.test) + 1) / 2 for each in (self._response[0], self._truth))
+        return list(np.bincount(fit.blocks, self._weights * (ours * theirs).sum(axis=0) / len(fit.test) ** 2).tolist())
+
+    @cached_property
+    def _weights(self) -> FloatArray:
+        weights, test = self._fit.learner.rows.weights, self._fit.test
+        return np.ones(len(test)) if weights is None else weights[test]
+
     def _target(self) -> FloatArray | None:
-        """What the responses aim at, as (outputs, rows): for a classifier, whether a row is of each class."""
-        learner, test = self._fit.learner, self._fit.test
-        if learner.classes is not None:
-            truth = np.eye(len(learner.classes))[int(len(learner.classes) == 2) :, learner.rows.labels[1][test]]
-        elif learner.kind in ("regressor", "classifier") and learner.queries is None:
-            truth = np.asarray(learner.rows.y, float)[test].reshape(len(test), -1).T
-        else:
+        """What the responses aim at, as (outputs, rows), if that is the target."""
+        learner = self._fit.learner
+        if learner.kind not in ("regressor", "classifier") or learner.queries is not None:
             return None
+        truth = learner.targets(self._fit.test)
         return truth if truth.shape == self._response.shape[1:] else None
 
     def _effects_from_terms(self) -> FloatArray:
@@ -230,10 +248,9 @@ class _Responses:
         return np.concatenate(effects)
 
     def _effects(self, responses: FloatArray) -> FloatArray:
-        fit, effects = self._fit, np.zeros((4, len(responses)))
+        fit, weights, effects = self._fit, self._weights, np.zeros((4, len(responses)))
         if not math.isnan(self._loss):
             effects[0] = self._losses(self._metric, responses) - self._loss
-        weights = np.ones(len(fit.test)) if fit.learner.rows.weights is None else fit.learner.rows.weights[fit.test]
         effects[1] = self._squares(responses - self._response) @ weights / (weights.sum() or 1)
         if self._truth is not None:
             # Squared errors, whatever the score: one such as accuracy sees little, and has no value for each row.

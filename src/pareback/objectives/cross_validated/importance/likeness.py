@@ -1,4 +1,4 @@
-"""How columns correlate: with each other, and from one row to the next."""
+"""How columns correlate: with each other, with the target, and from one row to the next."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.stats import rankdata
 
 from pareback.core.arrays import BoolArray, FloatArray, IntArray
 from pareback.objectives.cross_validated.rows import is_table
 
 #: From this correlation, two columns are near-copies.
 _COPY = 0.95
+#: A column tells of the target if their correlation is this many standard errors from 0.
+_TELLING = 2.0
 #: A long table is sampled in this many runs of this many rows.
 _RUNS, _RUN = 200, 10
 
@@ -31,14 +34,17 @@ class Likeness:
     correlations: FloatArray
     #: The units that change little from row to row, as within a group or over time.
     persistent: IntArray
+    #: The units that by themselves correlate with the target.
+    telling: IntArray
     #: How many clusters the rows come from.
     n_clusters: int
 
     @classmethod
-    def of(cls, units: IntArray, X: Any, n_clusters: int, by_order: bool) -> Likeness:
+    def of(cls, units: IntArray, X: Any, targets: FloatArray, n_clusters: int, by_order: bool) -> Likeness:
         """`X` has a column for each unit, on the rows of `sample`. A value stands for its rank, so text takes part.
 
         Trees go `by_order` alone. To other models x and x² differ, so there the values must correlate as well.
+        `targets` is (outputs, rows).
         """
         ranks, values = np.zeros((2, len(units), max(X.shape[0], 1)))
         for at, column in enumerate(columns_of(X.toarray() if sparse.issparse(X) else X)):
@@ -51,13 +57,31 @@ class Likeness:
         ranks, values = _standardised(ranks), _standardised(values)
         persistent = units[(ranks[:, 1:] * ranks[:, :-1]).sum(axis=1) > 0.5]
         correlations = np.minimum(np.abs(ranks @ ranks.T), np.abs(values @ values.T))
-        return cls(units, correlations * (1 - np.eye(len(units))), persistent, n_clusters)
+        with_target = np.abs(ranks @ _standardised(rankdata(targets, axis=1)).T).max(axis=1)
+        telling = units[with_target * np.sqrt(n_clusters) > _TELLING]
+        return cls(units, correlations * (1 - np.eye(len(units))), persistent, telling, n_clusters)
 
     def closest(self, among: BoolArray) -> FloatArray:
         """Each unit's largest correlation with another in the mask `among`."""
         closest = np.zeros(len(among))
         closest[self.units] = self.correlations[:, among[self.units]].max(axis=1, initial=0)
         return closest.clip(max=1)
+
+    def unexplained(self, among: BoolArray) -> FloatArray:
+        """The share of each unit's variance that the closest of those leaves."""
+        return 1 - self.closest(among) ** 2
+
+    def testable(self, mask: BoolArray) -> FloatArray:
+        """The share of each unit's rise that test rows can vouch for. They are a rough guide to a persistent one."""
+        shares = self.unexplained(mask)
+        shares[self.persistent] = 0
+        return shares
+
+    def uncancelled(self, mask: BoolArray) -> FloatArray:
+        """The share of each unit's effect in a subset's model that cannot be there only to cancel another's."""
+        shares = self.unexplained(mask).clip(1e-6)  # Even an exact copy is of some use.
+        shares[self.telling] = 1
+        return shares
 
     def leaders(self, mask: BoolArray) -> IntArray:
         """For each unit of a subset, the preferred one of which it is a near-copy, or else itself."""

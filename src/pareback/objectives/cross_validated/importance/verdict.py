@@ -59,9 +59,17 @@ class Importance(NamedTuple):
         bar = float(stdtrit(n_blocks - 1, 1 - _FALSE_CLEAR / n_units))
         return cls(np.where(is_rounding, 0, shifts), np.where(is_rounding | ~np.isfinite(t), 0, t), bar)
 
-    def doubtful(self, leaders: IntArray, free: BoolArray) -> BoolArray:
+    def clear(self, shares: FloatArray) -> BoolArray:
+        """The units that the test rows vouch for, if only these shares of their effects count.
+
+        Permuting one of two correlated columns overstates its t by up to 1 / √(1 − r²), since their errors cancel.
+        """
+        return self.t * np.sqrt(shares) > self.bar
+
+    def doubtful(self, likeness: Likeness, mask: BoolArray, free: BoolArray) -> BoolArray:
         """The units that need shadows: those that may leave, unless they or their near-copies clearly matter."""
-        return ~np.isin(leaders, leaders[~free | (self.t > self.bar) | np.isnan(self.shifts)])
+        leaders = likeness.leaders(mask)
+        return ~np.isin(leaders, leaders[~free | self.clear(likeness.uncancelled(mask)) | np.isnan(self.shifts)])
 
 
 @dataclass(frozen=True)
@@ -111,10 +119,8 @@ def judge(
     # A column with many levels is luckier than most, and the tail would not show it. Its own shadows do.
     chances = np.where(together > 2 * noise.own()[leaders], noise.chances(together), 1)
     # A shadow of a lucky kind may outdo a weak feature of another kind, which the test rows can still vouch for.
-    # Permuting one of two correlated columns overstates its t by up to 1 / √(1 − r²), since their errors cancel.
-    clear = importance.t * np.sqrt(1 - likeness.closest(mask) ** 2) > importance.bar
+    clear = importance.clear(likeness.testable(mask))
     # Shadows and test rows are both rough guides to a column with few independent values, so both must speak for it.
-    clear[likeness.persistent] = False
     chances[likeness.persistent[importance.t[likeness.persistent] < 1]] = 1
 
     useful, limit = ~free | clear | unknown, min(_LUCKY / noise.n_units, _MOST_CHANCE)
@@ -126,10 +132,10 @@ def judge(
     is_related = likeness.closest(mask & useful) * np.sqrt(likeness.n_clusters) > _RELATED
     useful |= _beyond_chance(is_related & ~useful, chances)
     # Only the part of a column that its leader does not explain can be lost with it.
-    left = shifts * (1 - likeness.closest(mask & is_leader) ** 2)
+    left = shifts * likeness.unexplained(mask & is_leader)
     is_spare = (left <= _LITTLE * shifts.sum()) | (noise.chances(left) > limit)
     copies = free & useful & useful[leaders] & ~is_leader & is_spare & ~unknown
-    return Needless(~useful, copies, np.where(is_related, _RELATED_WORTH * shifts, shifts))
+    return Needless(~useful, copies, shifts * np.where(is_related, _RELATED_WORTH, likeness.uncancelled(mask)))
 
 
 def _beyond_chance(related: BoolArray, chances: FloatArray) -> BoolArray:
