@@ -9,10 +9,12 @@ import pytest
 import skops.io
 from click.testing import CliRunner
 from released.calls import Shrunk
-from sklearn import calibration, ensemble, linear_model, neighbors, neural_network
+from scipy import sparse, stats
+from sklearn import calibration, ensemble, linear_model, model_selection, neighbors, neural_network, svm
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
+from xgboost import XGBRFRegressor
 
 import pareback as pb
 from pareback.cli.main import main
@@ -117,7 +119,10 @@ def test_json_and_the_flags_of_a_regression_are_refused_with_the_remedy():
         ensemble.GradientBoostingClassifier(n_estimators=3),
         neighbors.KNeighborsClassifier(algorithm="ball_tree", p=1),
         neural_network.MLPClassifier(3, max_iter=3),
-        calibration.CalibratedClassifierCV(linear_model.RidgeClassifier(), cv=2),
+        neural_network.MLPClassifier(3, solver="sgd", max_iter=3),
+        calibration.CalibratedClassifierCV(linear_model.RidgeClassifier(), cv=model_selection.StratifiedKFold(2)),
+        make_pipeline(SplineTransformer(), linear_model.LogisticRegression()),
+        model_selection.GridSearchCV(linear_model.LogisticRegression(), {"C": [0.01, 1]}, cv=2),
         make_pipeline(
             make_column_transformer(
                 (StandardScaler(), make_column_selector(dtype_include="number")),
@@ -134,6 +139,32 @@ def test_an_estimator_of_the_users_is_saved(model, size):
     result.save("model.skops")
     np.testing.assert_array_equal(pb.load("model.skops").predict_proba("data.csv"), result.predict_proba(DATA))
     assert list(predicted("data.csv")[0].prediction) == list(result.predict(DATA))
+
+
+def test_a_search_is_saved_as_the_estimator_that_it_found():
+    search = model_selection.RandomizedSearchCV(linear_model.Ridge(), {"alpha": stats.loguniform(1, 9)}, n_iter=2, cv=2)
+    result = pb.select(pb.CrossValidated(make_pipeline(StandardScaler(), search), NUMBERS, DATA.y, cv=2), size=2)
+    result.save("model.skops")
+    assert pb.load("model.skops").model[-1].alpha == result.model[-1].best_params_["alpha"]
+    np.testing.assert_array_equal(pb.load("model.skops").predict(DATA), result.predict(DATA))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        svm.SVR(),
+        neighbors.KNeighborsRegressor(),
+        XGBRFRegressor(n_estimators=2, n_jobs=1),
+        linear_model.LassoCV(alphas=[0.1], cv=model_selection.KFold(2)),
+        linear_model.LassoCV(alphas=[0.1], cv=model_selection.TimeSeriesSplit(2)),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_array])
+def test_a_model_of_sparse_rows_is_saved(model, container):
+    X = container(NUMBERS.to_numpy())
+    (result := pb.select(pb.CrossValidated(model, X, DATA.y, cv=2), size=2)).save("model.skops")
+    np.testing.assert_array_equal(pb.load("model.skops").predict(X), result.predict(X))
 
 
 def test_a_regression_is_saved_too():

@@ -9,10 +9,12 @@ arguments of its own, and that opens files and sockets. So each name is trusted 
 import io
 import json
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import skops.io
+from sklearn.pipeline import Pipeline
 from skops.io.exceptions import UnsupportedTypeException
 
 from pareback.core.errors import InputError, UnsavableModel, listing
@@ -25,6 +27,7 @@ _BY_LOADER = {
         lightgbm.sklearn.LGBMClassifier lightgbm.sklearn.LGBMRegressor lightgbm.sklearn.LGBMRanker
         lightgbm.basic.Booster
         xgboost.sklearn.XGBClassifier xgboost.sklearn.XGBRegressor xgboost.sklearn.XGBRanker xgboost.core.Booster
+        xgboost.sklearn.XGBRFClassifier xgboost.sklearn.XGBRFRegressor
         catboost.core.CatBoostClassifier catboost.core.CatBoostRegressor catboost.core.CatBoostRanker
         sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor
         sklearn.neighbors._kd_tree.KDTree sklearn.neighbors._ball_tree.BallTree
@@ -32,19 +35,39 @@ _BY_LOADER = {
         sklearn.compose._column_transformer.make_column_selector
         sklearn.calibration._CalibratedClassifier sklearn.calibration._SigmoidCalibration
         sklearn.neural_network._stochastic_optimizers.AdamOptimizer
+        sklearn.neural_network._stochastic_optimizers.SGDOptimizer
+        sklearn.model_selection._split.KFold sklearn.model_selection._split.StratifiedKFold
+        sklearn.model_selection._split.TimeSeriesSplit scipy.interpolate._bsplines.BSpline
     """,
     "TreeNode": "sklearn.tree._tree.Tree",
+    "SparseMatrixNode": "scipy.sparse._csr.csr_matrix scipy.sparse._csr.csr_array",
     "DictNode": "sklearn.utils._bunch.Bunch collections.OrderedDict",
     "DTypeNode": "numpy.dtype",
     "TypeNode": "builtins.object collections.OrderedDict",
     # Functions are looked up, and are called on new rows.
-    "FunctionNode": "sklearn.utils.validation.check_array pareback.objectives.cross_validated.presets._numbered",
+    "FunctionNode": """
+        sklearn.utils.validation.check_array pareback.objectives.cross_validated.presets._numbered
+        scipy._lib.array_api_compat.numpy._aliases.asarray
+    """,
     "PartialNode": "functools.partial",
 }
 _USES = {(name, loader) for loader, names in _BY_LOADER.items() for name in names.split()}
 TRUSTED = sorted({name for name, _ in _USES})
 #: Under older protocols, a loader reads other fields than the ones that are checked here.
 _LEAST_PROTOCOL = 2
+
+
+def without_searches(model: Any) -> Any:
+    """The model, with each search for parameters replaced by the estimator that it found.
+
+    A search holds scorers, which call any method that a file names, and distributions, which compile text as they load.
+    Neither can be trusted, and predicting needs neither.
+    """
+    model = getattr(model, "best_estimator_", model)
+    if isinstance(model, Pipeline):
+        model = copy(model)
+        model.steps = [(name, without_searches(step)) for name, step in model.steps]
+    return model
 
 
 def pack(contents: dict[str, Any]) -> bytes:

@@ -327,9 +327,9 @@ class Result(Viewable):
         The file is JSON, and holds no rows of data. If its name ends in .skops, it holds a fitted estimator too.
         """
         if Path(path).suffix.lower() == ".skops":
-            from pareback.results.model_file import pack
+            from pareback.results.model_file import pack, without_searches
 
-            estimator = None if self.regression else self.model
+            estimator = None if self.regression else without_searches(self.model)
             contents = pack({"result": to_json(self), "input": json.dumps(encode(self._input)), "estimator": estimator})
         else:
             contents = (to_json(self) + "\n").encode("ascii")
