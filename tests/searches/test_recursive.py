@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import make_scorer
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_val_predict, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, SVR
@@ -185,6 +185,14 @@ def test_where_nothing_beats_noise_the_answer_is_nothing_and_says_so():
         (notice,) = result.notices
         assert text in notice.text
         assert "better than noise" in notice.text
+
+
+@pytest.mark.parametrize(("scoring", "name"), [(None, "r2"), ("neg_max_error", "neg_max_error")])
+def test_a_grid_search_of_noise_leaves_nothing_too(scoring, name):
+    search, X, y = GridSearchCV(Ridge(), {"alpha": [1, 9]}, scoring=scoring, cv=2), data(p=5)[0], data(seed=2)[1]
+    result = select(pb.CrossValidated(search, X, y, cv=3))
+    assert (result.selected, result.criterion) == ((), name)
+    assert result.start_score == pytest.approx(cross_val_score(search, X, y, cv=3).mean())
 
 
 def test_step_limits_the_rounds_and_leaves_the_answer():

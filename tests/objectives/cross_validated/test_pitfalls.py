@@ -44,7 +44,7 @@ def test_a_rare_class_keeps_its_signals():
         (LogisticRegression(), RARE, {"sample_weight": np.where(RARE, 30, 1)}, "accuracy"),
         (LogisticRegression(), np.quantile(RISK, 0.75) < RISK, {}, "accuracy"),
         (LogisticRegression(), np.arange(3000) % 30, {}, "accuracy"),
-        (GridSearchCV(LogisticRegression(), {"C": [1]}, scoring="f1"), RARE, {}, "score"),
+        (GridSearchCV(LogisticRegression(), {"C": [1]}, scoring="f1"), RARE, {}, "f1"),
     ],
 )
 def test_the_default_score_suits_the_model_and_the_folds(model, y, options, expected):

@@ -42,7 +42,9 @@ def rare_class(learner: Learner) -> str | None:
     rows, classes, estimator = learner.rows, learner.classes, learner.estimator
     if classes is None or learner.score_params:
         return None
-    while is_search(final := final_step(estimator)[1]) and final.scoring is None:
+    while is_search(final := final_step(estimator)[1]):
+        if final.scoring is not None:
+            return None  # The user chose it.
         estimator = final.estimator
     weights = np.bincount(rows.labels[1], rows.weights)
     rarest = int(np.where(weights > 0, weights, np.inf).argmin())

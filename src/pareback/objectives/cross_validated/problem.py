@@ -20,7 +20,7 @@ from pareback.engine.context import Context
 from pareback.engine.observations import Observations
 from pareback.engine.problem import Criterion, Predictions, RowLayout, RowProblem
 from pareback.engine.refit.evaluator import RefitEvaluator, SubsetScorer
-from pareback.objectives.cross_validated.estimators import final_step, library_of, steps_of
+from pareback.objectives.cross_validated.estimators import final_step, is_search, library_of, steps_of
 from pareback.objectives.cross_validated.evaluators.dispatch import choose_evaluator, fast_module
 from pareback.objectives.cross_validated.folds import Folds, is_random
 from pareback.objectives.cross_validated.learner import Learner, ignore_convergence
@@ -117,9 +117,12 @@ class CrossValidatedProblem(RowProblem):
 
     def identity(self) -> dict[str, Any]:
         learner, rows, shuffles = self.learner, self.learner.rows, is_random(self.cv)
-        is_catboosts = learner.scoring.given is None and library_of(final_step(learner.estimator)[1]) == "catboost"
+        # Earlier releases had no name for the own score of these, and a journal keeps their spelling.
+        final = final_step(learner.estimator)[1]
+        was_opaque = library_of(final) == "catboost" or (is_search(final) and rows.weights is None)
+        label = "score" if was_opaque and learner.scoring.given is None else learner.scoring.identity_label
         parts = super().identity() | {
-            "settings": self.settings | {"scoring": "score" if is_catboosts else learner.scoring.identity_label},
+            "settings": self.settings | {"scoring": label},
             "values": (rows.X, rows.y, rows.weights, rows.groups),
             "estimator": self.given,
             "scoring": (learner.scoring.given, learner.score_params),

@@ -3,7 +3,7 @@
 import inspect
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -103,12 +103,14 @@ def own_scoring(estimator: Any, rows: Rows, classes: NDArray[Any] | None) -> Sco
     final = final_step(estimator)[1]
     if not hasattr(final, "score"):
         raise InputError(f"{type(final).__name__} has no score method. Pass scoring.")
-    if is_search(final) and rows.weights is not None:
-        # A search's method takes no weights, so they go straight to the score that it stands for.
+    if is_search(final):
+        # A search's method takes no weights and no constant model, so those go to the score that it stands for.
         given = final.scoring[final.refit] if isinstance(final.scoring, dict) else final.scoring
-        if given is not None:
-            return read_scoring(final.refit if isinstance(given, list | tuple | set) else given, classes)
-        if not (inner := own_scoring(final.estimator, rows, classes)).reads_predictions:
+        given = final.refit if isinstance(given, list | tuple | set) else given
+        inner = own_scoring(final.estimator, rows, classes) if given is None else read_scoring(given, classes)
+        if rows.weights is None:
+            return replace(inner, given=None)
+        if given is None and not inner.reads_predictions:
             raise InputError(f"{type(final).__name__}'s own score takes no sample_weight. Pass scoring.")
         return inner
     # The nearest-neighbour classifier overrides `score` only to let X be None. CatBoost's takes no weights.
