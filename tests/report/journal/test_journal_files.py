@@ -86,6 +86,34 @@ def test_latex_compiles_the_table_alone_and_inside_a_paper(odd, tmp_path):
     assert "The paper goes on." in compiled(tmp_path / "paper.tex")
 
 
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [
+        ("Ψυχή", r"$\Psi$$\upsilon$$\chi$$\acute{\eta}$"),
+        ("Ξ ος", r"$\Xi$ $o$$\varsigma$"),
+        ("CO₂ m⁻¹", r"CO\textsubscript{2} m\textsuperscript{$-$}\textsuperscript{1}"),
+        ("e\N{COMBINING ACUTE ACCENT}tat", "état"),
+    ],
+)
+def test_latex_spells_what_its_fonts_lack(name, spelled, tmp_path):
+    frame = pd.DataFrame({name: np.cos(np.arange(30)), "y": np.sin(np.arange(30))})
+    pb.select(pb.Regression(frame, "y"), keep=[name]).table(tmp_path / "table.tex")
+    assert f"\n{spelled} & 30 & " in (tmp_path / "table.tex").read_text(encoding="utf-8")
+
+
+@needs_latex
+def test_latex_sets_latin_and_greek_names_and_keeps_large_figures_on_the_paper(tmp_path):
+    greek = "".join(chr(code) for code in range(0x386, 0x3CF) if chr(code).isalpha())
+    names = [greek[:35], greek[35:], "mężczyźni þ ð ő č ș ß", "µg/m³ ± 5 °C ≈ ∞ €"]
+    values = np.random.default_rng(0).normal(size=(60, 5))
+    frame = pd.DataFrame(values * [1, 1, 1, 1, 1e10], columns=[*names, "y"])
+    pb.select(pb.Regression(frame, "y"), keep=names).table(path := tmp_path / "table.tex")
+    show = r"\typeout{Box \the\wd0, paper \the\paperwidth.}\makebox"
+    path.write_text(path.read_text(encoding="utf-8").replace(r"\makebox", show), encoding="utf-8")
+    box, paper = map(float, re.search(r"Box ([\d.]+)pt, paper ([\d.]+)pt", compiled(path)).groups())
+    assert box == pytest.approx(0.9 * paper, rel=1e-3)
+
+
 @needs_latex
 def test_a_long_table_goes_on_over_pages(tmp_path):
     frame = pd.DataFrame({"town": [f"town {at % 90}" for at in range(900)], "y": np.sin(np.arange(900))})

@@ -26,14 +26,24 @@ _TEX = {mark: f"\\{mark}" for mark in "&%$#{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "−": "$-$",
+    "′": "$'$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",
-    "−": "$-$",
+    "≠": r"$\neq$",
+    "≈": r"$\approx$",
     "×": r"$\times$",
+    "∞": r"$\infty$",
+    "∆": r"$\Delta$",
 }
-_GREEK = re.compile(
-    r"GREEK (SMALL) LETTER (?!OMICRON)(\w+)|GREEK (CAPITAL) LETTER (GAMMA|DELTA|THETA|LAMDA|SIGMA|PHI|OMEGA)"
-)
+#: TeX has no name for a Greek letter that looks like a Latin one.
+_GREEK_NAMES = r"""
+A B \Gamma \Delta E Z H \Theta I K \Lambda M N \Xi O \Pi P \Sigma T \Upsilon \Phi X \Psi \Omega
+\alpha \beta \gamma \delta \epsilon \zeta \eta \theta \iota \kappa \lambda \mu \nu \xi o \pi \rho \varsigma \sigma \tau
+\upsilon \phi \chi \psi \omega"""
+_GREEK = dict(zip("ΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩαβγδεζηθικλμνξοπρςστυφχψω", _GREEK_NAMES.split(), strict=True))
+_ACCENTS = {"\N{COMBINING ACUTE ACCENT}": r"\acute", "\N{COMBINING DIAERESIS}": r"\ddot"}
+_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
 #: An underscore inside a word is no markup. A colon, an at sign or "www." could start a link.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
@@ -80,14 +90,19 @@ def _markdown(table: JournalTable) -> str:
 
 
 def _tex_text(plain: str) -> str:
-    def spelled(character: str) -> str:
-        if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
-            name = (greek[2] or greek[4]).replace("LAMDA", "LAMBDA")
-            return f"$\\{name.lower() if greek[1] else name.capitalize()}$"
-        return _TEX.get(character, character)
-
     # Two hyphens, commas or quotes in a row would be set as one sign.
-    return re.sub(r"([-,'])(?=\1)", r"\1{}", "".join(map(spelled, plain)))
+    return re.sub(r"([-,'])(?=\1)", r"\1{}", "".join(map(_tex_character, unicodedata.normalize("NFC", plain))))
+
+
+def _tex_character(character: str) -> str:
+    parts = unicodedata.normalize("NFKD", character)
+    if script := _SCRIPTS.get(unicodedata.decomposition(character).partition(" ")[0]):
+        return f"{script}{{{_tex_text(parts)}}}"
+    if letter := _GREEK.get(parts[0]):
+        for mark in parts[1:]:
+            letter = f"{_ACCENTS.get(mark, '')}{{{letter}}}"
+        return f"${letter}$"
+    return _TEX.get(character, character)
 
 
 def _tex(table: JournalTable) -> str:
@@ -97,7 +112,8 @@ def _tex(table: JournalTable) -> str:
     lines = [
         r"% \input this in a paper that loads booktabs, or copy the table out of it. It also compiles by itself.",
         r"\ifx\documentclass\usepackage \def\parebackend{}\else \def\parebackend{\end{document}}",
-        r"\documentclass{article}\usepackage{booktabs}\usepackage[margin=2cm]{geometry}\begin{document}\fi",
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\usepackage[margin=2cm]{geometry}",
+        r"\ifdefined\Umathchar\else\usepackage[T1]{fontenc}\fi\begin{document}\fi",  # pdfTeX needs it for ę or þ.
         "",
         *(line for at in starts for line in _tex_float(table, rows[at : at + _PAGE_ROWS], at == 0, at == starts[-1])),
         r"\parebackend",
@@ -116,11 +132,10 @@ def _tex_float(table: JournalTable, rows: list[Printed], is_first: bool, is_last
     yield r"\begin{table}[!htbp]"
     yield rf"\caption{{{_tex_text(table.title)}}}" if is_first else r"Table~\thetable, continued\par"
     yield r"\smallskip\footnotesize\setlength{\tabcolsep}{2.5pt}\renewcommand{\arraystretch}{1.1}"
-    # The box centres a table that is wider than the text.
     label = r"p{10em}" if wraps else "l"
     groups = ("".join("l" if "interval" in name else "r" for name in own) for own in table.columns.values())
     align = r"@{\quad}".join(groups)
-    yield rf"\makebox[\linewidth]{{\begin{{tabular}}{{@{{}}{label}{align}@{{}}}}"
+    yield rf"\sbox0{{\begin{{tabular}}{{@{{}}{label}{align}@{{}}}}"
     yield r"\toprule"
     yield " & ".join(spans) + r" \\ " + rules
     yield " & ".join(["Term", *map(_tex_heading, names)]) + r" \\ \midrule"
@@ -132,6 +147,9 @@ def _tex_float(table: JournalTable, rows: list[Printed], is_first: bool, is_last
             yield " & ".join([start + _tex_text(text), *(re.sub("[-<>]", r"$\g<0>$", cell) for cell in cells)]) + r" \\"
     yield r"\bottomrule"
     yield r"\end{tabular}}"
+    # A table that is wider than the text is centred, and one that would run off the paper is made smaller.
+    yield r"\ifdefined\resizebox\ifdim\wd0>.9\paperwidth\sbox0{\resizebox{.9\paperwidth}{!}{\usebox0}}\fi\fi"
+    yield r"\makebox[\linewidth]{\usebox0}"
     for note in table.notes if is_last else ():
         yield r"\par\smallskip " + _tex_text(note)
     yield r"\end{table}" + r"\clearpage" * (not is_last)
