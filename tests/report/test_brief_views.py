@@ -4,11 +4,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from click.testing import CliRunner
 
 import pareback as pb
 from benchmarks import workloads
 from pareback.cli.main import main
+from pareback.report.average_view import average_blocks
+from pareback.report.model_view import coefficient_table
 from pareback.report.trust_view import validation_blocks
 
 DIABETES = str(Path(__file__).parents[2] / "examples/diabetes.csv")
@@ -53,6 +56,17 @@ def test_headings_wrap_before_a_name_is_broken(monkeypatch):
 
 def test_a_search_with_no_steps_shows_its_subsets():
     assert "Best subset of each size" in str(pb.select(pb.Regression(*workloads.regression(60, 4)), "exhaustive"))
+
+
+def test_one_column_in_small_units_leaves_the_other_coefficients_even_and_without_exponents():
+    frame = pd.read_csv(DIABETES).eval("hdl = hdl * 1e8")
+    result = pb.select(pb.Regression(frame, formula="progression ~ bmi + bp + hdl"))
+    fit = smf.ols("progression ~ bmi + bp + hdl", pd.read_csv(DIABETES)).fit()
+    expected = {
+        name: [f"{each[name]:.2f}" for each in (fit.params, fit.bse)] for name in ("Intercept", "bmi", "bp")
+    } | {"hdl": [f"{each['hdl'] / 1e8:.3e}" for each in (fit.params, fit.bse)]}
+    for table in (coefficient_table(result.model), average_blocks(pb.average(result), 1)[-1]):
+        assert {row[0].strip("()"): list(row[1:3]) for row in table.rows} == expected
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])

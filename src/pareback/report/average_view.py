@@ -3,9 +3,8 @@
 from pareback.core.errors import counted
 from pareback.core.text import label, like, number, percent
 from pareback.report.blocks import Block, Paragraph, TableBlock, names
-from pareback.report.effects import trouble
+from pareback.report.effects import even_coefficients
 from pareback.results.average import Average
-from pareback.results.model_table import Coefficient
 
 
 def average_summary(average: Average) -> str:
@@ -60,21 +59,10 @@ def _weights_table(average: Average) -> TableBlock:
 
 def _coefficient_table(average: Average) -> TableBlock:
     model = average._model
-    # `like` gives this five digits, which leaves two for the smallest error.
-    usual = 1000 * min((row.standard_error for row in model.table if row.standard_error > 0), default=1.0)
-
-    def cells(row: Coefficient) -> list[str]:
-        if why := trouble(model, row.estimate, row.standard_error):
-            return [why, "", ""]
-        estimate, error, low, high = (
-            like(each, usual) for each in (row.estimate, row.standard_error, row.low, row.high)
-        )
-        return [estimate, error, f"{low} to {high}"]
-
     note = (
         "A coefficient counts as 0 in a model that lacks it. The errors include the differences between the models, "
         "but not the choice of their weights, so an interval is no test of significance."
     )
     header = ["term", f"log {model.ratio_name}" if model.ratio_name else "coefficient", "std. error", "95% interval"]
-    rows = [[str(row.name), *cells(row)] for row in model.table]
+    rows = [[str(row.name), *cells] for row, cells in even_coefficients(model, model.table).items()]
     return TableBlock("Averaged coefficients", header, rows, "lrrr", note=note)

@@ -84,5 +84,9 @@ def option(result: Result, name: str) -> str:
     return f"--{name.replace('_', '-')}" if result.command else name
 
 
+def rows_left_out(result: Result) -> int:
+    return max((result.data.n_rows_read or 0) - (result.n_rows or 0), 0)
+
+
 def better(maximize: bool) -> str:
     return "higher is better" if maximize else "lower is better"

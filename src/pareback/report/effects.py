@@ -9,6 +9,7 @@ from pareback.core.text import MOST_DECIMALS, decimals_for, even
 from pareback.results.description import Description, Entry, Estimate, TermRows
 from pareback.results.inference import Inference
 from pareback.results.model_table import Coefficient, ModelSummary
+from pareback.results.result import Result
 
 #: A unit grows until its effect, or the margin of its interval, fills this many of the last decimal place.
 _VISIBLE = 5
@@ -108,9 +109,11 @@ class Effects:
     def _allowing(self, row: Coefficient | None) -> Estimate:
         if row is None or row.feature is None or (found := self._inferred.get((row.feature, row.name))) is None:
             return Estimate()
-        # Splitting estimates only what its halves select, but it can test a term whose estimate is infinite.
-        is_whole = math.isnan(found.estimate) and sum(each.feature == row.feature for each in self._slopes) == 1
-        return Estimate(found.estimate, found.low, found.high, found.term_pvalue if is_whole else found.pvalue)
+        if not math.isnan(found.estimate):
+            return Estimate(found.estimate, found.low, found.high, found.pvalue)
+        # Splitting estimates only what its halves select and can fit. A p-value with no estimate is the whole term's.
+        is_whole = sum(each.feature == row.feature for each in self._slopes) == 1
+        return Estimate(pvalue=found.term_pvalue if is_whole else math.nan)
 
     def _round_unit(self, rows: list[Coefficient], entry: Entry, unit: float) -> float:
         """A power of ten: `unit` if its effect shows, and otherwise one nearer to the column's standard deviation."""
@@ -142,9 +145,32 @@ def trouble(model: ModelSummary, estimate: float, error: float) -> str:
     return "no finite estimate" if math.isnan(error) and model.statistics.get("residual_df", 1) > 0 else ""
 
 
-def even_coefficients(rows: Sequence[Coefficient]) -> list[list[str]]:
-    """Each coefficient and its error, with decimals for two digits of every error and three of what lies beyond it."""
-    pairs = [(abs(row.estimate), row.standard_error if row.standard_error > 0 else 0.0) for row in rows]
-    # An exact fit has errors of about zero.
-    decimals = decimals_for([min(max(size, error), max(10 * error, size / 1000)) for size, error in pairs], 3)
-    return [[even(row.estimate, decimals), even(row.standard_error, decimals)] for row in rows]
+def even_coefficients(model: ModelSummary, rows: Sequence[Coefficient]) -> dict[Coefficient, list[str]]:
+    """Each row's coefficient, error and interval, or why it has none.
+
+    The decimals give two digits of every error and three of what lies beyond it. A row that would need too many has
+    exponents, and sets no other row's.
+    """
+
+    def needed(row: Coefficient) -> int:
+        size, error = abs(row.estimate), row.standard_error if row.standard_error > 0 else 0.0
+        least = min(max(size, error), max(10 * error, size / 1000))  # An exact fit has errors of about zero.
+        return decimals_for([least], 3) if least else 0
+
+    causes = {row: trouble(model, row.estimate, row.standard_error) for row in rows}
+    own = {row: needed(row) for row in rows if not causes[row]}
+    shared = max((each for each in own.values() if each <= MOST_DECIMALS), default=0)
+
+    def cells(row: Coefficient) -> list[str]:
+        figures = row.estimate, row.standard_error, row.low, row.high
+        estimate, error, low, high = (even(each, max(own[row], shared)) for each in figures)
+        return [estimate, error, low and f"{low} to {high}"]
+
+    return {row: [cause, "", ""] if cause else cells(row) for row, cause in causes.items()}
+
+
+def explanation(result: Result, inference: Inference) -> str:
+    """What the leading figures mean, or why there are none, and how to get them if they were only put off."""
+    ask = "Ask" if result._source else "Select again, and ask"
+    how = f" {ask} for them with {'--inference' if result.command else 'result.inference()'}."
+    return inference.explanation() + how * inference.postponed

@@ -1,12 +1,11 @@
 """A final regression as tables. They lead with the figures that allow for the selection."""
 
 import math
-from collections.abc import Sequence
 from itertools import groupby
 
 from pareback.core.text import decimals_for, even, even_pvalue, label, number
 from pareback.report.blocks import TableBlock
-from pareback.report.effects import Effects, even_coefficients, trouble
+from pareback.report.effects import Effects, even_coefficients, explanation
 from pareback.results.model_table import Coefficient, ModelSummary, TermTest
 from pareback.results.result import Result
 
@@ -22,11 +21,11 @@ def model_table(result: Result) -> TableBlock:
         Effects(model, model._term_rows(), inference),
         [row for row in model.table if row.feature is None],
     )
-    coefficients = _fitted_cells(model, [*leading, *(line.row for line in effects.lines if line.row)])
+    coefficients = even_coefficients(model, [*leading, *(line.row for line in effects.lines if line.row)])
 
     def cells(name: object, row: Coefficient | None, unit: str, *claims: str) -> list[str]:
         """`claims` are the effect, its interval, its p-value, that of the term, and the one that ignores selection."""
-        fitted, error = coefficients[row] if row else ("", "")
+        fitted, error = coefficients[row][:2] if row else ("", "")
         *allowing, plain = claims if inference.method and claims else [""] * 5
         return [str(name), unit, *allowing, fitted, "" if inference.method else error, plain]
 
@@ -47,9 +46,7 @@ def model_table(result: Result) -> TableBlock:
                 rows.append(cells(term, None, "curve", "", "", whole, "", even_pvalue(plain)))
     header = ["term", "", model.ratio_name or "effect", "95% interval", "p", "p of the term"]
     header += ["fitted coefficient", "std. error", _PLAIN_P]
-    notes = [inference.explanation()] if result.selected else []
-    if inference.postponed and result._source:
-        notes.append(f"Ask for them with {'--inference' if result.command else 'result.inference()'}.")
+    notes = [explanation(result, inference)] if result.selected else []
     notes += ["A fitted coefficient is for one unit."] if any(row[1].startswith("per") for row in rows) else []
     note = " ".join([*notes, _fit(model, [name for name in model.statistics if name in _BRIEF_FIT])]).strip()
     return TableBlock("Final model", header, rows, "llrrrrrrr", note=note).without_empty_columns()
@@ -57,16 +54,9 @@ def model_table(result: Result) -> TableBlock:
 
 def coefficient_table(model: ModelSummary) -> TableBlock:
     """The model's equation, with the columns of any spline, and every measure of its fit."""
-    rows = [[str(row.name), *cells] for row, cells in _fitted_cells(model, model.table).items()]
+    rows = [[str(row.name), *cells[:2]] for row, cells in even_coefficients(model, model.table).items()]
     note = f"The errors ignore the selection. {_fit(model, list(model.statistics))}"
     return TableBlock("Fitted coefficients", ["term", "coefficient", "std. error"], rows, "lrr", note=note)
-
-
-def _fitted_cells(model: ModelSummary, rows: Sequence[Coefficient]) -> dict[Coefficient, list[str]]:
-    """Each row's coefficient and error, with one number of decimals."""
-    cells = {row: [trouble(model, row.estimate, row.standard_error), ""] for row in rows}
-    sound = [row for row in rows if not cells[row][0]]
-    return cells | dict(zip(sound, even_coefficients(sound), strict=True))
 
 
 def _fit(model: ModelSummary, names: list[str]) -> str:

@@ -9,7 +9,7 @@ from pareback.core.arrays import Feature
 from pareback.core.errors import counted, listing
 from pareback.core.text import label, like, number, pvalue
 from pareback.report.average_view import average_blocks
-from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names, option
+from pareback.report.blocks import Block, Facts, Paragraph, TableBlock, better, names, option, rows_left_out
 from pareback.report.model_view import coefficient_table, model_table, term_tables, variance_tables
 from pareback.report.trust_view import assessment_blocks, stability_blocks, validation_blocks
 from pareback.results.average import Average
@@ -147,10 +147,10 @@ def problem_facts(result: Result) -> Facts:
     """What was modelled, and on which rows."""
     data, model, rows = result.data, result.regression, ""
     if result.n_rows is not None:
-        dropped = (data.n_rows_read or result.n_rows) - result.n_rows
+        dropped = rows_left_out(result)
         events = model.statistics.get("events") if model else None
         rows = f"{result.n_rows:,} used" + (f", with {counted(round(events), 'event')}" if events else "")
-        rows += f"; {f'{dropped:,}' if dropped > 0 else 'none'} left out"
+        rows += f"; {f'{dropped:,}' if dropped else 'none'} left out"
     formula = model and (model.notation or model.formula)
     return Facts.present(
         ("Data", data.source),

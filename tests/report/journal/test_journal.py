@@ -198,6 +198,38 @@ def test_two_values_are_two_levels_however_far_apart():
     assert all(each.drop(columns="level").equals(plain.drop(columns="level")) for each in others)
 
 
+def test_two_values_that_would_make_no_names_stay_a_number():
+    table = whole("y ~ scale(smoker)").table()
+    fit = smf.logit("y ~ z", ROWS.assign(z=(ROWS.smoker - ROWS.smoker.mean()) / ROWS.smoker.std())).fit(disp=0)
+    assert table[["level", "n", "odds ratio as fitted"]].to_numpy().tolist() == [["", "300", as_ratios(fit, "z")[0]]]
+
+
+def test_a_level_with_no_estimate_has_no_pvalue_to_pass_for_its_terms():
+    rare = ROWS.index[ROWS.y == 0][:3]
+    table = indexed(whole("y ~ region + smoker", ROWS.assign(region=ROWS.region.mask(ROWS.index.isin(rare), "south"))))
+    assert table.loc[("region", "south"), ["n", "events", *FIGURES]].tolist() == ["3", "0", "", "", ""]
+    assert table.loc[("region", ""), "p"] != ""
+
+
+def test_the_footnote_counts_the_rows_that_were_left_out():
+    result = pb.select(pb.Regression(ROWS.assign(income=ROWS.income.mask(ROWS.index < 7)), formula="amount ~ income"))
+    assert result.table().attrs["notes"][0] == (
+        "Model: gaussian; amount ~ income; 293 observations; 7 rows left out. "
+        "The backward search by AIC selected 1 of 1 term."
+    )
+
+
+def test_every_view_says_how_to_get_pvalues_that_were_put_off(tmp_path, monkeypatch):
+    monkeypatch.setattr("pareback.inference.method.MOST_REPLAYED", 1)
+    result = pb.select(pb.Regression(ROWS, formula="y ~ income + noise"))
+    result.report(tmp_path / "report.html")
+    assert "Ask for them with result.inference()." in (tmp_path / "report.html").read_text(encoding="utf-8")
+    result.save(tmp_path / "result.json")
+    stored = pb.load(tmp_path / "result.json")
+    for view in (" ".join(str(stored).split()), stored.table().attrs["notes"][1]):
+        assert "Select again, and ask for them with result.inference()." in view
+
+
 def test_a_number_in_an_interaction_has_a_reference_level_only_at_zero():
     coded = indexed(whole("y ~ region * smoker", ROWS.assign(smoker=ROWS.smoker + 1)))
     assert coded.loc["smoker"].index.tolist() == [""]

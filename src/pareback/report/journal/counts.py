@@ -90,11 +90,12 @@ def with_counts(terms: Sequence[TermRows], counts: RowCounts | MomentCounts) -> 
 def _single(term: TermRows, counts: RowCounts | MomentCounts, is_crossed: bool) -> TermRows:
     """A number with two values becomes two levels.
 
-    In an interaction they must be 0 and 1, or the other variable's effect would not be that at the reference level.
+    They must be short, unlike those of `scale(x)`, to serve as names. In an interaction they must be 0 and 1, or the
+    other variable's effect would not be that at the reference level.
     """
     entries, first, value = list(term.entries), term.entries[0], 1.0
     values = counts.two_values(first.columns[0]) if first.kind == "number" and term.unit != DAYS else None
-    if values and (values == (0, 1) or not is_crossed):
+    if values and (values == (0, 1) if is_crossed else all(round(each, 6) == each for each in values)):
         low, value = values
         level = first._replace(kind="level", label=label_of(value), step=value - low)
         entries[:1] = Entry("reference", label_of(low), ()), level

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from pareback.core.errors import InputError, counted, listing
 from pareback.core.text import even_pvalue, label, number, printable
-from pareback.report.effects import Effects, Line, trouble
+from pareback.report.blocks import rows_left_out
+from pareback.report.effects import Effects, Line, explanation, trouble
 from pareback.results.description import Description, Estimate, TermRows
 from pareback.results.inference import Inference
 from pareback.results.model_table import ModelSummary
@@ -162,23 +163,26 @@ class _RowMaker:
 def _notes(result: Result, model: ModelSummary, description: Description, inference: Inference) -> Iterator[list[str]]:
     """The footnotes, each as sentences."""
     by = "p-value" if result.criterion == "pvalue" else label(result.criterion)
-    search = f"The {result.method} search by {by} selected {len(result.selected):,} of {len(result.features):,} terms."
+    count = f"{len(result.selected):,} of {counted(len(result.features), 'term')}"
+    search = f"The {result.method} search by {by} selected {count}."
     kept = f"It had to keep {listing(result.kept)}." if result.kept else ""
     n, *events = (round(count) for count in description.totals or [result.n_rows or 0])
     rows = counted(n, "observation" if description.totals else "row")
     rows += f", with {counted(events[0], 'event')}" if len(events) == 1 else ""
+    rows += f"; {counted(dropped, 'row')} left out" if (dropped := rows_left_out(result)) else ""
     written = f"Model: {result.data.model}".replace(" (inferred)", "").replace("inferred; ", "")
     yield [f"{written}; {model.notation or model.formula}; {rows}.", search, kept, *description.notes]
+    meaning = explanation(result, inference)
     alone = " Alone: a model for each term, on the same rows." if description.totals else ""
     if inference.method:
-        yield [f"Leading columns: {inference.explanation()}"]
+        yield [f"Leading columns: {meaning}"]
         these = "Both ignore" if alone else "It ignores"
         yield [
             f"{_FITTED}: the selected model.{alone}",
             f"{these} the selection, so the intervals are too narrow and the p-values too small.",
         ]
     else:
-        yield [f"{_FITTED}: the selected model.{alone}", "The figures ignore the selection.", inference.explanation()]
+        yield [f"{_FITTED}: the selected model.{alone}", "The figures ignore the selection.", meaning]
     yield list(_reading_notes(model, description, bool(inference.method)))
     variances = [
         f"{row.name} by {row.grouping} ({counted(row.groups, 'group')}) {number(row.variance**0.5, 3)}"
