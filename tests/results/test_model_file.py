@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import skops.io
 from click.testing import CliRunner
+from lightgbm import LGBMRegressor
 from released.calls import Shrunk
 from scipy import sparse, stats
 from sklearn import calibration, ensemble, linear_model, model_selection, neighbors, neural_network, svm
@@ -83,6 +84,17 @@ def test_every_preset_predicts_a_file_as_its_model_does(model, target):
     if hasattr(result.model, "predict_proba"):
         shares = rows[["prediction_low", "prediction_mid", "prediction_top"]]
         np.testing.assert_allclose(shares, result.model.predict_proba(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("names", [("a b", "a_b"), ("two\nlines", "b")])
+def test_lightgbm_takes_names_that_it_would_confuse(names):
+    NUMBERS.set_axis(names, axis=1).assign(y=DATA.y).to_parquet("odd.parquet")
+    outcome = run(
+        "select", "odd.parquet", "--target", "y", "--model", "lightgbm", "--size", "2", "--save", "model.skops"
+    )
+    assert outcome.exit_code == 0, outcome.stderr
+    expected = LGBMRegressor(verbose=-1, n_jobs=1).fit(NUMBERS, DATA.y).predict(NUMBERS)
+    np.testing.assert_allclose(pb.load("model.skops").predict("odd.parquet"), expected)
 
 
 def test_the_file_holds_the_whole_result():

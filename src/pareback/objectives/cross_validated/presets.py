@@ -312,7 +312,9 @@ def _named_estimator(model: str, classify: bool, X: Any, categories: list[Column
     if model == "catboost":
         return final.set_params(cat_features=[key[column.name] for column in categories])
     if model in BOOSTERS:
-        is_refused = any(re.search(r'[][{}<":,]', str(name)) for name in X.columns)  # by LightGBM or XGBoost
+        # LightGBM or XGBoost refuses these signs, and LightGBM takes a space for an underscore.
+        names = {str(name).replace(" ", "_") for name in X.columns}
+        is_refused = len(names) < X.shape[1] or any(re.search(r'[][{}<":,\r\n]', name) for name in names)
         return make_pipeline(FunctionTransformer(_numbered), final) if is_refused else final
     if model == "boosting" and all(len(column.levels) <= _MOST_NATIVE_LEVELS for column in categories):
         return final
