@@ -8,9 +8,17 @@ from lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import make_scorer
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    TimeSeriesSplit,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, SVR
@@ -158,6 +166,15 @@ def test_a_model_that_ranks_the_rows_well_is_not_called_noise():
     result = select(pb.CrossValidated(LGBMClassifier(**LIGHT), X, y))
     assert result.selected
     assert not result.notices
+
+
+def test_a_short_time_series_keeps_its_weak_signals():
+    for rng in map(np.random.default_rng, (5, 8)):  # Its score is too rough to show that the start knows anything.
+        X = rng.normal(size=(80, 22))
+        y = X[:, :6].sum(axis=1) + rng.logistic(size=80) > 0
+        assert set(select(pb.CrossValidated(LogisticRegression(), X, y, cv=TimeSeriesSplit(3))).selected) & set(
+            range(6)
+        )
 
 
 def test_noise_does_not_come_back_to_match_a_start_that_knows_nothing():

@@ -266,8 +266,8 @@ class EstimatingEvaluator(Evaluator):
         """Whether a subset's units beyond the `count` strongest, taken together, clearly help on the test rows."""
 
     @abstractmethod
-    def has_signal(self, mask: BoolArray) -> bool:
-        """Whether a subset's model clearly knows more of the target than the constant model does."""
+    def may_have_signal(self, mask: BoolArray) -> bool:
+        """False if the test rows show no sign that a subset's model knows more than the constant model does."""
 
     @abstractmethod
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:

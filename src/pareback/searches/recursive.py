@@ -187,7 +187,7 @@ class _Elimination:
             errors = -_CLEAR / 2 if evaluator.rest_matters(start.mask, n_strongest) else _CLEAR
             excess = max(excess, self._excess(node, start, errors) + evaluator.flattery(start.mask, n_strongest))
         # A start that knows nothing was lucky, and to match its luck could take every column.
-        return excess == math.inf or (excess > 0 and evaluator.has_signal(start.mask))
+        return excess == math.inf or (excess > 0 and evaluator.may_have_signal(start.mask))
 
     def _in_order(self, node: Node, legal: IntArray, shares: FloatArray) -> IntArray:
         """The legal drops, least important first. Over `max_cost` that is for the money, led by the unaffordable."""

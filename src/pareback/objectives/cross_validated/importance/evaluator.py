@@ -37,10 +37,10 @@ from pareback.results.steps import describe_failure
 
 #: Columns are compared with each other for at most this many units.
 _MOST_COMPARED = 300
-#: A lead over the constant model of this many standard errors is no chance. They run small, since folds share rows.
-_SIGNAL = 3.5
-#: Weak units matter together if their rises add up to this many standard errors, and to this share of all the rises.
-_TOGETHER, _TOGETHER_SHARE = 2.5, 0.1
+#: A gain on the test rows of this many standard errors is no chance. They run small, since folds share training rows.
+_CLEAR = 2.5
+#: Weak units matter together if their rises are clear, and add up to this share of all the rises.
+_MATERIAL = 0.1
 
 
 class _Shadows(NamedTuple):
@@ -125,31 +125,29 @@ class PermutationEvaluator(EstimatingEvaluator):
         # A fold that is one block shows no spread, so its sum stands for it.
         means = sums**2 / [each.n_blocks if each.n_blocks > 1 else np.inf for each in findings]
         error = math.sqrt(self._repeats * (squares - means).clip(0)[is_weak].sum())
-        return bool(total > max(_TOGETHER * error, _TOGETHER_SHARE * sums.sum()))
+        return bool(total > max(_CLEAR * error, _MATERIAL * sums.sum()))
 
-    def has_signal(self, mask: BoolArray) -> bool:
-        lead, error = self._mean_and_error(np.concatenate([each.agreements for each in self._of(mask)]))
-        if lead > _SIGNAL * error or not self.scores_empty:
+    def may_have_signal(self, mask: BoolArray) -> bool:
+        """It is denied only if both the agreements and the score say so. A score alone is too coarse on few rows."""
+        agreements, empty = np.concatenate([each.agreements for each in self._of(mask)]), np.zeros_like(mask)
+        if not len(agreements) or self._is_positive(agreements) or not self.scores_empty:
             return True
-        empty = np.zeros_like(mask)
-        if not math.isfinite(self.start(empty).loss):
-            return True
-        lead, error = self._mean_and_error(self._gaps(empty, mask))
-        return lead > _SIGNAL * error
+        return not math.isfinite(self.start(empty).loss) or self._is_positive(self._gaps(empty, mask))
 
     def paired_error(self, first: BoolArray, second: BoolArray) -> float:
-        return self._mean_and_error(self._gaps(first, second))[1]
+        return self._error(self._gaps(first, second))
 
     def _gaps(self, first: BoolArray, second: BoolArray) -> FloatArray:
         """The differences between two subsets' pseudo-values, where both have one."""
         ours, theirs = (np.concatenate([each.pseudo_values for each in self._of(mask)]) for mask in (first, second))
         return np.asarray((ours - theirs)[np.isfinite(ours) & np.isfinite(theirs)])
 
-    def _mean_and_error(self, values: FloatArray) -> tuple[float, float]:
-        """The mean of a value for each block of test rows, and its standard error."""
-        if len(values) < 2:
-            return float(values.sum()), 0.0
-        return float(values.mean()), float(values.std(ddof=1) * math.sqrt(self._repeats / len(values)))
+    def _error(self, values: FloatArray) -> float:
+        """The standard error of the mean of a value for each block of test rows."""
+        return float(values.std(ddof=1) * math.sqrt(self._repeats / len(values))) if len(values) > 1 else 0.0
+
+    def _is_positive(self, values: FloatArray) -> bool:
+        return bool(values.sum() > _CLEAR * self._error(values) * len(values))
 
     def study(self, masks: Sequence[BoolArray], thorough: bool) -> None:
         """Fit every fold of these subsets, all at once, unless that is done or has failed."""
