@@ -191,6 +191,15 @@ def test_a_survey_factor_with_a_rare_level_is_tested_as_under_groups():
     assert found.term_pvalue["g[z]"] == pytest.approx(expected.pvalue["g"])
 
 
+def test_a_factor_that_every_unit_of_a_small_survey_has_keeps_the_surveys_errors():
+    frame = table().assign(g=np.resize(["u", "v"], 200), unit=np.arange(200) // 14, w=50.0)
+    result = select(frame, keep=["g"], features=["g"], sampling_weights="w", groups="unit")
+    columns = ["low", "high", "pvalue"]
+    assert result.inference().loc["g[v]", columns].tolist() == pytest.approx(
+        result.model.summary().loc["g[v]", columns].tolist()
+    )
+
+
 def test_a_sandwich_is_not_scaled_for_overdispersion_again():
     frame = counts(0, 400, lambda mean: 4 * mean)[0].assign(pid=np.arange(400) // 4)
     result = select(frame, keep=["x"], family="poisson", criterion="pvalue", test="f")

@@ -19,11 +19,15 @@ FEW_UNITS = 20
 
 
 def rare_factors(problem: RegressionBase, positions: IntArray) -> list[int]:
-    """Those of some features that are a survey's factors with a level in few units."""
+    """Those of some features that are a survey's factors with a level in few units.
+
+    A level that half of the units have is not rare, since the design's degrees of freedom are then about its own.
+    """
     if not (isinstance(problem, RegressionProblem) and problem.design.is_survey):
         return []
     factors = ((at, problem.factors[at]) for at in positions.tolist() if at in problem.factors)
-    return [at for at, codes in factors if fewest_groups(problem.design, codes) < FEW_UNITS]
+    few = min(FEW_UNITS, problem.design.n_groups / 2)
+    return [at for at, codes in factors if fewest_groups(problem.design, codes) < few]
 
 
 def as_clustered(design: Design) -> Design:

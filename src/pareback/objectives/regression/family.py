@@ -203,8 +203,8 @@ class Family(ABC):
         return self.overdispersion(design) is not None
 
     def variance(self, mean: FloatArray) -> FloatArray:
-        """That of one observation, in a family whose dispersion is 1 unless an F test estimates it."""
-        raise NotImplementedError
+        """That of one observation, in a family whose dispersion is 1 unless an F test estimates it. Others have NaN."""
+        return np.full_like(mean, np.nan)
 
     def scores(self, names: Sequence[str], design: DesignArrays, eta: FloatArray) -> dict[str, float]:
         """Those of the named metrics that it has a formula for. One that is undefined on these rows is NaN."""
