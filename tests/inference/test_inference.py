@@ -200,6 +200,48 @@ def test_a_factor_that_every_unit_of_a_small_survey_has_keeps_the_surveys_errors
     )
 
 
+def spreading(n=3000):
+    """Both columns have an effect, and the noise grows with the size of x."""
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, n))
+    return pd.DataFrame({"x": x, "z": z, "y": np.exp(3 + 0.1 * x + 0.1 * z + 0.05 * np.abs(x) * noise)})
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize("role", [None, "weights", "frequency_weights"])
+def test_a_term_that_rests_on_noisy_rows_has_the_error_of_a_sandwich(family, role):
+    frame = spreading().assign(w=np.resize([1, 2, 3], 3000))
+    options = {"family": family, "features": ["x", "z"]}
+    result = select(frame, **options, **({role: "w"} if role else {}))
+    found, plain = result.inference(), result.model.summary()
+    rows = frame.loc[frame.index.repeat(frame.w)] if role == "frequency_weights" else frame
+    options |= {"groups": "row"} | ({"weights": "w"} if role == "weights" else {})
+    robust = select(rows.assign(row=np.arange(len(rows))), keep=["x", "z"], **options).model.summary()
+    assert (found.high - found.low)["x"] == pytest.approx((robust.high - robust.low)["x"], rel=0.01)
+    assert (robust.high - robust.low)["x"] > 1.5 * (plain.high - plain.low)["x"]
+    assert "unequal variances" in found.attrs["explanation"]
+
+
+def test_unequal_variances_leave_a_kept_term_and_an_untouched_one_their_ordinary_errors():
+    result = select(spreading().assign(y=lambda frame: np.log(frame.y)), keep=["x"])
+    assert result.inference().high.tolist() == pytest.approx(result.model.summary().high[["x", "z"]].tolist())
+
+
+@pytest.mark.parametrize("flag", [(0.0, 1.0), ("no", "yes")], ids=["number", "factor"])
+def test_a_rare_flag_that_holds_an_outlier_is_no_finding(flag):
+    frame = table()[["x0", "y"]].assign(flag=np.take(flag, np.arange(200) < 6))
+    frame.loc[0, "y"] += 15
+    result = select(frame)
+    assert result.model.summary().pvalue.iloc[-1] < 0.001
+    assert result.inference().query("term == 'flag'").pvalue.item() > 0.2
+
+
+def test_a_half_allows_for_unequal_variances():
+    frame = spreading(600).assign(y=lambda frame: np.log(frame.y))
+    errors = np.median([[half["slopes"][key][1] for key in "01"] for half in halves_of(select(frame))], axis=0)
+    assert errors[0] / errors[1] == pytest.approx(np.sqrt(3), rel=0.2)  # E x⁴ = 3
+
+
 def test_a_sandwich_is_not_scaled_for_overdispersion_again():
     frame = counts(0, 400, lambda mean: 4 * mean)[0].assign(pid=np.arange(400) // 4)
     result = select(frame, keep=["x"], family="poisson", criterion="pvalue", test="f")

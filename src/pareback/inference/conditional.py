@@ -33,7 +33,7 @@ class TermFigures(NamedTuple):
     pvalue: float
     #: The positions of the features that can stand in for it, if it is in doubt.
     stand_ins: list[int]
-    note: str = ""
+    notes: tuple[str, ...] = ()
 
 
 class Conditional:
@@ -79,7 +79,10 @@ class Conditional:
             return find_set(self._agrees_along(direction, origin, watched), origin, **ends)
 
         name, notes = self._problem.features[term], []
-        slopes, rivals, widening = [], len(self._full.values), 1.0 if self._space.kept[unit] else self._widening
+        slopes, rivals, widening = [], len(self._full.values), 1.0
+        if not self._space.kept[unit]:
+            widening = self._widening * (ratio := model.variance_ratio(own)) ** 0.5
+            notes += ["They allow for unequal variances."] * (ratio > 1)
         is_idle = np.zeros(len(own), dtype=bool)
         if len(own) > 1:
             statistic, count, df = model.valid_test(own)
@@ -108,7 +111,7 @@ class Conditional:
         others = np.flatnonzero(allowed & ~self._selected).tolist()
         in_doubt = pvalue >= 0.05 and not self._space.kept[unit]
         doubts = stand_ins(self._replay.R, self._replay.owner, self._slopes, term, others) if in_doubt else []
-        return TermFigures(slopes, pvalue, doubts, " ".join(notes))
+        return TermFigures(slopes, pvalue, doubts, tuple(notes))
 
     def _agrees_along(self, direction: FloatArray, origin: float, watched: BoolArray) -> Callable[[float], bool]:
         def agrees(value: float) -> bool:

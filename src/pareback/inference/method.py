@@ -170,5 +170,5 @@ def _record(result: Result, final: Slopes, found: dict[int, TermFigures], method
             for term, each in found.items()
             if each.stand_ins
         },
-        notes=(*notes, *(each.note for each in found.values() if each.note)),
+        notes=(*notes, *dict.fromkeys(note for each in found.values() for note in each.notes)),
     )

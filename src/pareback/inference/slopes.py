@@ -13,6 +13,7 @@ from pareback.core.arrays import BoolArray, Feature, FloatArray, IntArray
 from pareback.core.errors import InputError
 from pareback.inference.overdispersion import extra_covariance
 from pareback.inference.rare_levels import as_clustered, at_least, rare_factors
+from pareback.inference.unequal_variance import UnequalVariance
 from pareback.objectives.regression.arrays import columns_of
 from pareback.objectives.regression.backends.adjusted import backend_of
 from pareback.objectives.regression.backends.gaussian import GaussianBackend
@@ -127,6 +128,17 @@ class Slopes:
         if self.owner[own[0]] in self.rare:
             return self._adjusted_test(*self._clustered, own)
         return (test := self.test(own))._replace(statistic=test.statistic * self.discount(own))
+
+    def variance_ratio(self, own: IntArray) -> float:
+        """What unequal variances multiply those of the slopes `own` by, if the errors rest on one dispersion."""
+        return self._unequal.ratio(self.naive[:, own] / self.fit.dispersion, own) if self._unequal else 1.0
+
+    @cached_property
+    def _unequal(self) -> UnequalVariance | None:
+        design = self._problem.rows()
+        if design is None or self.is_adjusted or design.random or not design.family.dispersed:
+            return None
+        return UnequalVariance(design, self.numbers, np.append(self.fit.coefficients[0, 0], self.values))
 
     def _adjusted_test(self, design: Design, fit: Fit, own: IntArray) -> JointTest:
         """An untestable term gets 0."""

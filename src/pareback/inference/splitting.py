@@ -77,23 +77,28 @@ def _split(selection: Selection, index: int, answer: IntArray) -> RepeatRecord:
         runs_off = model.final.diverging(model.fit)
         entries = model.fit.slope_entries(other.design.has_intercept).ravel()
         sound &= ~runs_off[entries][~np.isnan(model.fit.coefficients.ravel()[entries])]
-    slopes = np.column_stack([model.values, model.errors, model.df, size * widths[model.owner]])[sound]
+    ratios = np.ones(len(widths))
+    for term in np.intersect1d(tested, model.owner).astype(int).tolist():
+        ratios[term] = model.variance_ratio(np.flatnonzero(model.owner == term))
+    errors, pvalues = model.errors * np.sqrt(ratios[model.owner]), _term_pvalues(model, ratios)
+    slopes = np.column_stack([model.values, errors, model.df, size * widths[model.owner]])[sound]
     return {
         "selected": positions.tolist(),
         "slopes": dict(zip(map(str, model.numbers[sound].tolist()), slopes.tolist(), strict=True)),
-        "terms": {str(term): min(size * p, 1.0) for term, p in _term_pvalues(model).items() if term in tested},
+        "terms": {str(term): min(size * p, 1.0) for term, p in pvalues.items() if term in tested},
     }
 
 
-def _term_pvalues(model: Slopes) -> dict[int, float]:
+def _term_pvalues(model: Slopes, variance_ratios: FloatArray) -> dict[int, float]:
     """By position, for the terms that have a test. It is the model's own, unless that claims too much."""
     found = {}
     for term, test in zip(model.positions.tolist(), model.final.term_tests(), strict=True):
         if math.isnan(test.pvalue):
             continue
         found[term], own, final = test.pvalue, np.flatnonzero(model.owner == term), model.final
-        if term in model.rare:
-            found[term] = math.exp(f_log_p(*model.valid_test(own)))
+        if term in model.rare or variance_ratios[term] > 1:
+            f, size, df = model.valid_test(own)
+            found[term] = math.exp(f_log_p(f / variance_ratios[term], size, df))
         elif model.is_quasi:
             # The likelihood ratio, unlike Wald's statistic, holds where a level separates.
             f = test.statistic * (final.pearson if final.by_f else 1 if " F" in final.test_name else 1 / test.df)

@@ -203,7 +203,7 @@ class Family(ABC):
         return self.overdispersion(design) is not None
 
     def variance(self, mean: FloatArray) -> FloatArray:
-        """That of one observation, in a family whose dispersion is 1 unless an F test estimates it. Others have NaN."""
+        """That of one observation, at a dispersion of 1. It is NaN where the mean does not decide it."""
         return np.full_like(mean, np.nan)
 
     def scores(self, names: Sequence[str], design: DesignArrays, eta: FloatArray) -> dict[str, float]:

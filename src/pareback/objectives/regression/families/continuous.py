@@ -42,6 +42,9 @@ class GaussianFamily(Family):
         found = validation.numeric_scores(names, eta[:, 0], design.y, design.row_weights)
         return super().scores(names, design, eta) | found
 
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return np.ones_like(mean)
+
     def mean_deviance(self, design: DesignArrays, eta: FloatArray) -> float:
         return design.average((design.y - eta[:, 0]) ** 2)
 
@@ -68,6 +71,9 @@ class GammaFamily(Family):
                 f"A gamma target must be positive, but {response.name!r} has {low:g}. Drop such rows, or set `family`."
             )
         return response, fields
+
+    def variance(self, mean: FloatArray) -> FloatArray:
+        return np.square(mean)
 
     def fitting(self, design: DesignArrays) -> Fitting:
         likelihood = Gamma(design.y, design.row_weights, design.offset)
