@@ -6,6 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from pareback.core.text import MOST_DECIMALS, decimals_for, even
+from pareback.data.column import DAYS
 from pareback.results.description import Description, Entry, Estimate, TermRows
 from pareback.results.inference import Inference
 from pareback.results.model_table import Coefficient, ModelSummary
@@ -39,8 +40,10 @@ class Line(NamedTuple):
     @property
     def per(self) -> str:
         """Its unit in words, unless that goes without saying."""
-        if self.entry.kind != "number" or self.unit == 1:
+        if self.entry.kind != "number":
             return ""
+        if self.unit == 1:
+            return "per day" * (self.term.unit == DAYS)
         return f"per {f'{self.unit:,.0f}' if 1 < self.unit < 1e10 else f'{self.unit:g}'} {self.term.unit}".rstrip()
 
 

@@ -189,6 +189,13 @@ def test_digits_are_even(formula):
     assert all(re.fullmatch(r"|[<>]?0\.\d{3}", each) for each in table.filter(regex="^p").to_numpy().ravel())
 
 
+def test_a_date_names_its_unit_even_if_that_is_one_day():
+    days = (ROWS.age // 10).astype(int)
+    table = whole("time ~ visit", ROWS.assign(visit=pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D"))).table()
+    slope = np.polyfit(days, ROWS.time, 1)[0]
+    assert table[["level", "coefficient as fitted"]].to_numpy().tolist() == [["per day", f"{slope:.3f}"]]
+
+
 def test_two_values_are_two_levels_however_far_apart():
     plain, *others = (
         whole("y ~ smoker", ROWS.assign(smoker=each)).table()
