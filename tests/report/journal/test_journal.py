@@ -218,6 +218,18 @@ def test_a_level_with_no_estimate_has_no_pvalue_to_pass_for_its_terms():
     assert table.loc[("region", ""), "p"] != ""
 
 
+def test_fractional_weights_make_no_events_in_any_view():
+    result = whole("y ~ region", ROWS.assign(w=ROWS.w * 0.013), weights="w")
+    assert result.model.statistics["events"] == ROWS.y.sum()
+    assert f"300 used, with {ROWS.y.sum()} events" in str(result)
+    assert f"300 observations, with {ROWS.y.sum()} events" in result.table().attrs["notes"][0]
+
+
+def test_the_footnote_gives_a_surveys_whole_design():
+    result = whole("y ~ age", sampling_weights="w", sampling_strata="region", groups="clinic")
+    assert "y ~ age, weighted by w, stratified by region, clustered by clinic;" in result.table().attrs["notes"][0]
+
+
 def test_the_footnote_counts_the_rows_that_were_left_out():
     result = pb.select(pb.Regression(ROWS.assign(income=ROWS.income.mask(ROWS.index < 7)), formula="amount ~ income"))
     assert result.table().attrs["notes"][0] == (

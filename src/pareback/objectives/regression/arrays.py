@@ -132,9 +132,19 @@ class DesignArrays:
         return float(np.average(values, weights=self.row_weights))
 
     @cached_property
+    def weights_are_cases(self) -> bool:
+        """Where the target is a class, whole weights say how many observations have it."""
+        return bool(self.n_classes) and self.weights is not None and not (self.weights % 1).any()
+
+    def observations(self) -> FloatArray:
+        """How many each row stands for in an average imputation. Sampling and precision weights do not count."""
+        weights = self.weights if self.weights_are_cases else None
+        return replace(self, sampling=None, weights=weights).every_weight / self.imputations
+
+    @cached_property
     def class_totals(self) -> FloatArray:
-        """How many observations each class has in an average imputation. Sampling weights do not count."""
-        weights = replace(self, sampling=None).every_weight / self.imputations
+        """How many observations each class has."""
+        weights = self.observations()
         if self.n_classes == 2:
             return np.array([weights @ (1 - self.y), weights @ self.y])
         return np.asarray(np.bincount(self.y.astype(np.intp), weights), dtype=float)

@@ -66,7 +66,8 @@ class Recipe:
         others = [term.notation for term in self.random]
         others += [f"{role}({name})" for role in ("strata", "offset") for name in roles.get(role, ())]
         text = readable_formula(left, self.coding, others, weights)
-        return f"{text}, clustered by {' and '.join(roles['groups'])}" if "groups" in roles else text
+        design = {"sampling_strata": "stratified", "groups": "clustered"}
+        return text + "".join(f", {verb} by {' and '.join(roles[at])}" for at, verb in design.items() if at in roles)
 
     def options(self, data: Any, others: Iterable[Variable], given: dict[str, Any]) -> dict[str, Any]:
         """How to read new rows, so that the columns of the terms and of `others` mean what they did in fitting."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -20,12 +19,9 @@ class RowCounts:
     def __init__(self, design: Design, columns: IntArray) -> None:
         self._design, self._columns, self.notes = design, columns, []
         self._of_ones = cache(self._count_ones)
-        # Where the target is a class, a whole weight says how many observations have it.
-        are_cases = design.n_classes and design.weights is not None and not (design.weights % 1).any()
-        weights = replace(design, sampling=None, weights=design.weights if are_cases else None).every_weight
-        self._tallies = np.array([np.ones(len(design.y)), *_events(design)]) * weights / design.imputations
+        self._tallies = np.array([np.ones(len(design.y)), *_events(design)]) * design.observations()
         self.total = self._tallies.sum(axis=1)
-        if design.sampling is not None or (design.weights is not None and not are_cases):
+        if design.sampling is not None or (design.weights is not None and not design.weights_are_cases):
             self.notes.append("Counts are not weighted.")
         if design.imputations > 1:
             self.notes.append("Counts are means over the imputations.")
