@@ -279,6 +279,18 @@ def test_a_term_that_separates_is_tested_and_has_no_estimate():
     assert "e+" not in str(result)
 
 
+@pytest.mark.parametrize("rare", ["a", "z"], ids=["reference", "other"])
+@pytest.mark.parametrize(("count", "method"), [(1, "replay"), (40, "splitting")])
+def test_a_level_without_events_leaves_the_other_terms_the_figures_of_the_other_rows(rare, count, method):
+    frame = table(9, 400, (1, 0.25, 0)).assign(y=lambda each: (each.y > 0) * 1)
+    frame["g"] = np.where((frame.y == 0) & ((frame.y == 0).cumsum() <= count), rare, "m")
+    found, expected = select(frame).inference(), select(frame[frame.g == "m"].drop(columns="g")).inference()
+    assert found.attrs["method"] == method
+    assert ("holds only for g" in found.attrs["explanation"]) == (method == "splitting")
+    columns = ["estimate", "low", "high"]
+    assert found.loc[["x0", "x1"], columns].to_numpy() == pytest.approx(expected.loc[["x0", "x1"], columns], abs=0.02)
+
+
 def test_complete_separation_is_named_as_the_reason_for_splitting():
     found = select(table(9, 80, (1, 0)).assign(y=lambda each: (each.x0 > 0) * 1)).inference()
     assert "separates" in found.attrs["explanation"]

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from pareback.core.arrays import BoolArray
-from pareback.core.errors import InputError
+from pareback.core.errors import InputError, listing
 from pareback.core.units import Units
 from pareback.data.limits import MAX_INDICATORS
 from pareback.engine.parallel.workers import Overdue, overdue_at
@@ -36,7 +36,8 @@ MOST_SECONDS = 10.0
 _ROWS_EACH = 8
 
 _NONE = "There are no p-values that allow for the selection."
-_TOO_FEW = "has too few rows"
+_TOO_FEW, _SEPARATES = "has too few rows", "separates the outcomes"
+_OF_THE_OTHERS = "The other terms' figures allow for the selection, and are adjusted for all the candidates."
 _COSTLY = Inference(
     notes=("P-values that allow for the selection would take some time, so none are shown.",), postponed=True
 )
@@ -88,13 +89,20 @@ def _infer(result: Result, asked: bool) -> Inference:
         return _split(result, final, asked, {}, [f"That is because the model with every feature {reason}."])
     # Estimates that are far from normal cannot be replayed. A kept term needs no replay.
     is_normal = problem.recipe.family.least_squares or _rows_worth(problem, full) >= _ROWS_EACH * len(full.values)
-    served = [term for term in terms if is_normal or result.features[term] in result.kept]
+    # A rare level that separates its own rows leaves the other terms their estimates.
+    infinite = np.intersect1d(terms, full.owner[full.diverges]).tolist()
+    served = [term for term in terms if term not in infinite and (is_normal or result.features[term] in result.kept)]
     found = _replay(result, full, final, selected, served) if served else {}
-    if served != terms:
-        notes = [f"That is because the model with every feature {_TOO_FEW}."]
-        return _split(result, final, asked, found, notes + ["Kept terms have its ordinary figures."] * bool(found))
     notes = ["They allow for overdispersion."] if full.is_quasi else []
-    return _record(result, final, found, "replay", notes)
+    if served == terms:
+        return _record(result, final, found, "replay", notes)
+    if found and is_normal:
+        names = listing(result.features[term] for term in infinite)
+        notes = [f"That holds only for {names}, where the model with every feature {_SEPARATES}.", _OF_THE_OTHERS]
+    else:
+        notes = [f"That is because the model with every feature {_SEPARATES if infinite else _TOO_FEW}."]
+        notes += ["Kept terms have its ordinary figures."] * bool(found)
+    return _split(result, final, asked, found, notes)
 
 
 def _replay(
@@ -148,8 +156,8 @@ def _rows_worth(problem: RegressionBase, full: Slopes) -> float:
 def _obstacle(full: Slopes) -> str | None:
     """What is wrong with the model with every feature, as the end of a sentence."""
     fit = full.fit
-    if fit.separated or not fit.converged:
-        return "separates the outcomes" if fit.separated else "does not converge"
+    if not fit.converged or (fit.separated and full.diverges.all()):
+        return _SEPARATES if fit.separated else "does not converge"
     if full.is_exact or not (np.isfinite(full.covariance).all() and (full.errors > 0).all() and (full.df > 0).all()):
         return "leaves nothing to estimate its errors from"
     return None

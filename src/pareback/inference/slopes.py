@@ -56,6 +56,8 @@ class Slopes:
         self.numbers = (np.arange(len(entries))[:, None] * len(owner) + columns)[known]
         #: The position of each slope's feature.
         self.owner, entries = owner[self.numbers % len(owner)], entries[known]
+        #: Whether each slope runs off to infinity.
+        self.diverges = self.final.diverging(fit)[entries] if fit.separated else np.zeros(len(entries), dtype=bool)
         self.values, self.naive = fit.coefficients.ravel()[entries], fit.naive[block := np.ix_(entries, entries)]
         #: Whether its tests are robust or pooled, or have degrees of freedom of their own.
         self.is_adjusted = fit.naive_covariance is not None or fit.freedom is not None

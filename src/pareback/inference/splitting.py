@@ -72,11 +72,7 @@ def _split(selection: Selection, index: int, answer: IntArray) -> RepeatRecord:
     # A half that lacks a level may measure the others from another baseline.
     widths = np.bincount(model.owner, minlength=len(problem.features))
     whole = widths == np.bincount(problem.design.owner, minlength=len(widths)) * len(model.fit.coefficients)
-    sound = (whole[model.owner] | (not other.lacks_level)) & np.isin(model.owner, tested)
-    if model.fit.separated:
-        runs_off = model.final.diverging(model.fit)
-        entries = model.fit.slope_entries(other.design.has_intercept).ravel()
-        sound &= ~runs_off[entries][~np.isnan(model.fit.coefficients.ravel()[entries])]
+    sound = (whole[model.owner] | (not other.lacks_level)) & np.isin(model.owner, tested) & ~model.diverges
     ratios = np.ones(len(widths))
     for term in np.intersect1d(tested, model.owner).astype(int).tolist():
         ratios[term] = model.variance_ratio(np.flatnonzero(model.owner == term))
