@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import make_scorer
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 from toys import folded, launch, logged, note, story, wait_for
@@ -158,6 +158,22 @@ def test_other_data_folds_or_settings_are_refused(path):
     refused(path, objective(scoring=lambda y, guess: -np.abs(y - guess).max()), "scoring")
     refused(path, folded(), "another problem")
     pb.select(objective(), size=2, checkpoint=path)
+
+
+def test_folds_that_another_scikit_learn_dealt_are_done_again_and_kept(path, monkeypatch):
+    def objective(n_groups=10):
+        X, y = table()
+        model, groups = DecisionTreeRegressor(random_state=0), np.arange(len(y)) % n_groups
+        return pb.CrossValidated(model, X, y, cv=GroupKFold(3), groups=groups)
+
+    pb.select(objective(), size=3, checkpoint=path)
+    refused(path, objective(n_groups=9), "data")
+    split = GroupKFold.split
+    monkeypatch.setattr(GroupKFold, "split", lambda self, X, y=None, groups=None: split(self, X, y, groups * 3 % 10))
+    resumed = pb.select(objective(), size=1, checkpoint=path)
+    assert (resumed.selected, resumed.score) == ((fresh := pb.select(objective(), size=1)).selected, fresh.score)
+    assert any("all that it held is kept in" in notice.text for notice in resumed.notices)
+    assert pb.select(objective(), size=1, checkpoint=path).notices == fresh.notices
 
 
 SOURCE = """

@@ -120,6 +120,10 @@ class Problem(Objective):
         """Parts of `identity` as a journal of an earlier release may spell them for this same problem."""
         return {}
 
+    def made_by_libraries(self) -> set[str]:
+        """Parts of `identity` that follow from the others, so that only a library's release can change them alone."""
+        return set()
+
     def scores_as_in(self, release: str | None, has_witnesses: bool) -> bool:
         """Whether the scans and checks in another release's journal still hold. Up to 0.2.0, a journal names none.
 

@@ -32,7 +32,10 @@ from pareback.results.steps import describe_failure
 _FEW = 4
 #: A new score must come this many more times to count. An unseeded accuracy may well come twice by chance.
 _CONFIRMATIONS = 3
-_DONE_AGAIN = "The checkpoint is from another release, so the work that this one may score otherwise is done again."
+_DONE_AGAIN = (
+    "The checkpoint is from another release of pareback or scikit-learn, so the work that may now score otherwise is "
+    "done again."
+)
 _CHANGED = "is from another problem. Changed: "
 _IN_A_GRID_SEARCH = " Inside a grid search or a cross-validation each fit has other data, so leave checkpoint out."
 
@@ -50,7 +53,7 @@ def attach(problem: AnyProblem, resources: Resources, for_check: bool = False) -
     recognised = _recognise(journal, record, problem) if record else None
     journal.claim()
     problem, identity = recognised or (problem, _Identity(problem))
-    if record.get("release") != __version__:
+    if record.get("release") != __version__ or not recognised:
         text = _DONE_AGAIN
         if record and not recognised:
             # Hashes cannot tell a change of release from a change of data, so this may be another problem's work.
@@ -130,7 +133,9 @@ def _recognise(journal: Journal, record: dict[str, Any], problem: AnyProblem) ->
 
 
 def _may_differ_by_age(record: dict[str, Any], differing: set[str], problem: Problem) -> bool:
-    """Whether a newer default could explain why these parts of a journal's identity differ from the problem's."""
+    """Whether a newer default or library could explain why these parts of a journal's identity have changed."""
+    if differing <= problem.made_by_libraries():
+        return True
     if "release" in record:
         return False
     # Many defaults for a table changed after release 0.1.0. Each shows in the settings, and some change the data too.

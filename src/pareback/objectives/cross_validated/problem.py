@@ -130,6 +130,10 @@ class CrossValidatedProblem(RowProblem):
         }
         return parts | ({"the rows of each fold": self.folds.fingerprint()} if shuffles else {})
 
+    def made_by_libraries(self) -> set[str]:
+        """Releases of scikit-learn differ in how `GroupKFold` deals out groups of one size."""
+        return {"folds"} if self._is_understood and not self.split_params else set()
+
     def drawn(self) -> list[IntArray] | None:
         return [side for pair in self.folds for side in pair] if is_random(self.cv) else None
 
