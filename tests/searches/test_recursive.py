@@ -183,6 +183,12 @@ def test_noise_does_not_come_back_to_match_a_start_that_knows_nothing():
     assert len(select(pb.CrossValidated(make_pipeline(StandardScaler(), SVR()), X, y)).selected) == 1
 
 
+def test_weak_features_that_seem_to_help_together_come_back_only_once():
+    rng = np.random.default_rng(25)  # A coin flip, on which all the columns have a lucky AUC of 0.61.
+    X, y = rng.standard_normal((300, 50)), rng.integers(2, size=300)
+    assert len(select(pb.CrossValidated(LogisticRegression(), X, y, scoring="roc_auc")).selected) <= 2
+
+
 def test_constant_columns_leave_though_all_the_weak_features_stay():
     rng = np.random.default_rng(3)
     signal = rng.normal(size=200)

@@ -179,12 +179,14 @@ class _Elimination:
 
         If its units were picked for being the `n_strongest`, their score flatters them. That is a rough figure, and
         what comes back brings noise with it, so only a clear loss counts with it. But where the test rows show that the
-        rest matter, it is for the strongest to prove that they do better alone.
+        rest matter, it is for the strongest to prove that they do better alone. That is asked just once, before any
+        have come back: each further doubling would be mostly noise.
         """
         evaluator, start = self._evaluator, self._run.trace.nodes[0]
         excess = self._excess(node, start, errors)
         if n_strongest is not None:
-            errors = -_CLEAR / 2 if evaluator.rest_matters(start.mask, n_strongest) else _CLEAR
+            must_prove = not self._needed.any() and evaluator.rest_matters(start.mask, n_strongest)
+            errors = -_CLEAR / 2 if must_prove else _CLEAR
             excess = max(excess, self._excess(node, start, errors) + evaluator.flattery(start.mask, n_strongest))
         # A start that knows nothing was lucky, and to match its luck could take every column.
         return excess == math.inf or (excess > 0 and evaluator.may_have_signal(start.mask))
